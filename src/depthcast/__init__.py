@@ -1,0 +1,39 @@
+"""Metric depth at any camera from a few posed RGB-D frames, with an error bar on each pixel.
+
+Only the names in `__all__` are public. They load on first use, which keeps the command line quick to start.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from depthcast.errors import DepthcastError
+from depthcast.version import __version__
+
+if TYPE_CHECKING:
+    from depthcast.captures import load
+    from depthcast.geometry.camera import Camera
+    from depthcast.geometry.frame import Frame
+    from depthcast.readout.prediction import Prediction
+    from depthcast.scene import Scene, fit, load_scene
+
+__all__ = ["Camera", "DepthcastError", "Frame", "Prediction", "Scene", "__version__", "fit", "load", "load_scene"]
+
+_HOMES = {
+    "Camera": "geometry.camera",
+    "Frame": "geometry.frame",
+    "Prediction": "readout.prediction",
+    "Scene": "scene",
+    "fit": "scene",
+    "load": "captures",
+    "load_scene": "scene",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'depthcast' has no attribute {name!r}")
+    return getattr(import_module(f"depthcast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

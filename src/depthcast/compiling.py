@@ -1,0 +1,73 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import event
+
+_PACKAGE = Path(__file__).parent
+# Numba notices an edit to a kernel's own file only, so the files that kernels inline name the cache folder.
+_INLINED = ("splat/maths.py", "splat/layout.py", "splat/cpu/vector.py", "splat/cpu/records.py")
+
+
+@cache
+def _cache_folder() -> Path:
+    digest = hashlib.sha256(b"".join((_PACKAGE / name).read_bytes() for name in _INLINED)).hexdigest()[:12]
+    root = os.environ.get("DEPTHCAST_CACHE") or platformdirs.user_cache_dir("depthcast")
+    return Path(root) / f"kernels-{digest}"
+
+
+def cached(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    """Apply a Numba decorator, with its cache in the user's cache folder."""
+    previous = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = previous or str(_cache_folder())
+    try:
+        return decorator(cache=True, **options)(function)
+    except RuntimeError:  # no writable folder anywhere: compile in every process
+        return decorator(**options)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, release the GIL, and divide as NumPy does."""
+    return cached(numba.njit, function, nogil=True, error_model="numpy")
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so needs no reference counts in its loops."""
+    return cached(numba.njit, function, nogil=True, error_model="numpy", _nrt=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper of kernels, which allocates nothing."""
+    return numba.njit(
+        function, error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+
+
+class _Announcer(event.Listener):
+    """Explains the pause, once a process. A kernel that is found in the cache raises no event."""
+
+    announced = False
+
+    def on_start(self, compile_event: Any) -> None:
+        module = compile_event.data["dispatcher"].py_func.__module__ or ""
+        if not self.announced and module.startswith("depthcast."):
+            self.announced = True
+            logging.getLogger("depthcast").warning(
+                "Compiling depthcast's kernels for this machine. This happens once, and takes under a minute."
+            )
+
+    def on_end(self, compile_event: Any) -> None:
+        """Nothing to say."""
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,25 @@
+"""The errors that bad input raises. Each message names the thing at fault, the cause and the cure."""
+
+
+class DepthcastError(Exception):
+    """The base of every error that depthcast raises on purpose."""
+
+
+class InputError(DepthcastError, ValueError):
+    """An argument or a file holds something that cannot be used."""
+
+
+class FrameIndexError(InputError, IndexError):
+    """A frame index lies outside the capture."""
+
+
+class LimitError(InputError):
+    """The input is past a stated limit on size."""
+
+
+class OutputError(DepthcastError):
+    """A result cannot be written, or would overwrite another."""
+
+
+class UnavailableError(DepthcastError):
+    """An optional package, a model or a device is missing or exhausted."""

@@ -1,0 +1,1 @@
+"""Cameras, frames, warps and hole filling."""

@@ -1,0 +1,1 @@
+"""From fitted state to depth at a query."""

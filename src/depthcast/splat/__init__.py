@@ -1,0 +1,1 @@
+"""Gaussians: the lift, the rasteriser and test-time training."""
