@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from depthcast.cli import main
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder of real captures, which are not part of the repository."""
+    folder = Path(os.environ.get("DEPTHCAST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("no real captures: set DEPTHCAST_TEST_DATA to their folder")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process. A traceback fails the test."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code or 0, out=out, err=err)
+
+    return run
