@@ -1,0 +1,163 @@
+"""The options of `load`, checked. Each may also be text, as the command line gives it."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from depthcast.captures.entries import Entry, entry_at
+from depthcast.captures.images import blaming
+from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
+from depthcast.captures.poses import pose_of_values, poses_of_quaternions
+from depthcast.captures.text import number, numbers, read_json, read_numbers
+from depthcast.errors import InputError
+from depthcast.geometry.camera import checked_pose
+
+Numbers = Sequence[float] | np.ndarray | str | os.PathLike[str]
+DEPTH_UNITS = {"m": 1.0, "mm": 0.001}
+DEFAULT_MAX_GAP_S = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves the layout's own choice."""
+
+    depth_unit: float | None = None
+    pose_scale: float | None = None
+    pose_direction: str | None = None
+    axes: str | None = None
+    intrinsics: Lens | None = None
+    distortion: tuple[float, ...] | None = None
+    color_intrinsics: Lens | None = None
+    color_from_depth: np.ndarray | None = None
+    body_from_camera: np.ndarray | None = None
+    trajectory: Entry | None = None
+    clock_offset_s: float | None = None
+    max_gap_s: float | None = None
+    depth_topic: str | None = None
+    color_topic: str | None = None
+    pose_topic: str | None = None
+    world_frame: str | None = None
+
+    @property
+    def gap_s(self) -> float:
+        return self.max_gap_s or DEFAULT_MAX_GAP_S
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def checked_options(given: dict[str, Any]) -> Options:
+    checked = {}
+    for option, value in given.items():
+        if value is not None:
+            with blaming(f"{flag(option)} ({option}=)"):
+                checked[option] = _CHECKS[option](value)
+    return Options(**checked)
+
+
+def _finite(value: Any, cure: str = "Pass a number.") -> float:
+    try:
+        if math.isfinite(parsed := float(value)):
+            return parsed
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{value!r} is not a finite number. {cure}")
+
+
+def _positive(value: Any, cure: str = "Pass a number above 0.") -> float:
+    if not 1e-12 <= (parsed := _finite(value, cure)) <= 1e12:
+        raise InputError(f"{value!r} is not between 1e-12 and 1e12. {cure}")
+    return parsed
+
+
+def _depth_unit(value: Any) -> float:
+    if isinstance(value, str) and value.lower() in DEPTH_UNITS:
+        return DEPTH_UNITS[value.lower()]
+    return _positive(value, "Pass m, mm, or the metres in one stored unit, such as 0.0002.")
+
+
+def _one_of(value: Any, *choices: str) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise InputError(f"{value!r} is not known. Pass {' or '.join(choices)}.")
+    return value.lower()
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and not re.fullmatch(r"[-+\d.eE,;\s\[\]]*", value))
+
+
+def _values(value: Any, counts: tuple[int, ...], meaning: str) -> np.ndarray:
+    if _is_path(value):
+        values = read_numbers(entry_at(value), *counts)
+    else:
+        try:
+            values = np.array(re.findall(r"[^,;\s\[\]]+", value) if isinstance(value, str) else value, float).ravel()
+        except (TypeError, ValueError, OverflowError):
+            values = np.empty(0)
+    if len(values) not in counts or not np.isfinite(values).all():
+        raise InputError(f"{value!r:.80} cannot be used. Pass {meaning}, or a file that holds them.")
+    return values
+
+
+def read_lens(file: Entry) -> Lens:
+    """From Open3D's JSON, JSON with fx, fy, cx and cy, or text with those four or a matrix."""
+    if file.suffix != ".json":
+        return _lens_of_values(read_numbers(file, 4, 6, 9, 16), file)
+    fields = read_json(file)
+    fields = fields["camera"] if isinstance(fields.get("camera"), dict) else fields
+    size = None
+    for width, height in (("width", "height"), ("w", "h")):
+        if width in fields:
+            size = whole_size(number(fields, width, file), number(fields, height, file), file)
+    if "intrinsic_matrix" in fields:
+        return lens_of_matrix(numbers(fields, "intrinsic_matrix", 9, file).reshape(3, 3).T, file, size)
+    centre = ("ppx", "ppy") if "ppx" in fields else ("cx", "cy")
+    fx, fy, cx, cy = (number(fields, key, file) for key in ("fx", "fy", *centre))
+    return Lens(fx, fy, cx, cy, size)
+
+
+def _lens_of_values(values: np.ndarray, where: object) -> Lens:
+    if len(values) >= 9:
+        return lens_of_matrix(values, where)
+    fx, fy, cx, cy, *size = values.tolist()
+    lens = Lens(fx, fy, cx, cy)
+    return replace(lens, size=whole_size(size[0], size[1], where)) if size else lens
+
+
+def _lens(value: Any) -> Lens:
+    if _is_path(value):
+        return read_lens(entry_at(value))
+    return _lens_of_values(_values(value, (4, 6, 9), "fx,fy,cx,cy, those and width,height, or a 3×3 K"), "K")
+
+
+def _transform(value: Any) -> np.ndarray:
+    values = _values(value, (7, 12, 16), "x,y,z,qx,qy,qz,qw or the rows of a 4×4 matrix")
+    if len(values) == 7:
+        return checked_pose(poses_of_quaternions(values[None, :3], values[None, 3:])[0])
+    return checked_pose(pose_of_values(values))
+
+
+_CHECKS: dict[str, Any] = {
+    "depth_unit": _depth_unit,
+    "pose_scale": _positive,
+    "pose_direction": lambda value: _one_of(value, "camera-to-world", "world-to-camera"),
+    "axes": lambda value: _one_of(value, "opencv", "opengl"),
+    "intrinsics": _lens,
+    "distortion": lambda value: tuple(_values(value, (4, 5, 8), "k1,k2,p1,p2[,k3[,k4,k5,k6]]").tolist()),
+    "color_intrinsics": _lens,
+    "color_from_depth": _transform,
+    "body_from_camera": _transform,
+    "trajectory": entry_at,
+    "clock_offset_s": _finite,
+    "max_gap_s": _positive,
+    "depth_topic": str,
+    "color_topic": str,
+    "pose_topic": str,
+    "world_frame": str,
+}

@@ -1,0 +1,104 @@
+"""Poses in batches: conventions, checks and interpolation in time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from depthcast.captures.images import blaming
+from depthcast.geometry.camera import RIGID_TOLERANCE, checked_pose
+
+OPENCV_FROM_OPENGL = np.diag([1.0, -1, -1, 1])  # its own inverse
+SAME_TIME_S = 1e-3  # a pose this near in time is the frame's own
+
+
+def poses_of_quaternions(positions: np.ndarray, quaternions_xyzw: np.ndarray) -> np.ndarray:
+    """(N, 4, 4). A zero or non-finite quaternion gives NaN, and one far from unit length a pose that is not rigid."""
+    from scipy.spatial.transform import Rotation
+
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(quaternions_xyzw, axis=1)
+    usable = np.isfinite(lengths) & (lengths > 1e-6)
+    poses = np.tile(np.eye(4), (len(positions), 1, 1))
+    poses[:, :3, :3], poses[:, :3, 3] = np.nan, positions
+    if usable.any():
+        stretch = np.where(np.abs(lengths[usable] - 1) < 0.02, 1, lengths[usable])
+        poses[usable, :3, :3] = Rotation.from_quat(quaternions_xyzw[usable]).as_matrix() * stretch[:, None, None]
+    return poses
+
+
+def pose_of_values(values: np.ndarray) -> np.ndarray:
+    """From the 12 or 16 values of a matrix, row by row."""
+    return (np.append(values, (0, 0, 0, 1)) if values.size == 12 else values).reshape(4, 4)
+
+
+def is_tracked(poses: np.ndarray) -> np.ndarray:
+    """Trackers that are lost write infinities, NaN or zeros."""
+    return (np.abs(poses) < 1e15).all(axis=(1, 2)) & poses[:, :3, :3].any(axis=(1, 2))
+
+
+def made_rigid(poses: np.ndarray, name_of: Callable[[int], object]) -> np.ndarray:
+    """The nearest rigid poses, or the error of the first that is too far from one."""
+    left, stretch, right = np.linalg.svd(poses[:, :3, :3])
+    rigid = poses.copy()
+    rigid[:, :3, :3], rigid[:, 3] = left @ right, (0, 0, 0, 1)
+    suspect = np.abs(stretch - 1).max(axis=1) > RIGID_TOLERANCE
+    suspect |= (np.linalg.det(rigid) < 0) | (np.abs(poses[:, 3] - rigid[:, 3]).max(axis=1) > 1e-4)
+    for index in np.flatnonzero(suspect):
+        with blaming(name_of(int(index))):
+            checked_pose(poses[index])
+    return rigid
+
+
+def inverted(poses: np.ndarray) -> np.ndarray:
+    inverse = poses.copy()
+    inverse[:, :3, :3] = poses[:, :3, :3].transpose(0, 2, 1)
+    inverse[:, :3, 3:] = -inverse[:, :3, :3] @ poses[:, :3, 3:]
+    return inverse
+
+
+def nearest_in_time(times_s: np.ndarray, wanted_s: np.ndarray, tolerance_s: float) -> np.ndarray:
+    """For each wanted time, the index of the nearest of `times_s`, or -1 if none is near enough."""
+    if not len(times_s):
+        return np.full(len(wanted_s), -1)
+    order = np.argsort(times_s, kind="stable")
+    ordered = times_s[order]
+    after = np.searchsorted(ordered, wanted_s).clip(max=len(ordered) - 1)
+    before = (after - 1).clip(min=0)
+    nearest = np.where(np.abs(ordered[before] - wanted_s) <= np.abs(ordered[after] - wanted_s), before, after)
+    return np.where(np.abs(ordered[nearest] - wanted_s) <= tolerance_s, order[nearest], -1)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Poses on a clock of their own."""
+
+    times_s: np.ndarray
+    poses: np.ndarray
+    source: str
+    same_time_s: float = SAME_TIME_S
+
+    def cleaned(self) -> "Trajectory":
+        """Tracked and rigid poses only, in time order, one a time."""
+        kept = np.flatnonzero(is_tracked(self.poses) & (np.abs(self.times_s) < 1e30))
+        times_s, first = np.unique(self.times_s[kept], return_index=True)
+        poses = made_rigid(self.poses[kept[first]], lambda i: f"{self.source}, the pose at {times_s[i]:.6f} s")
+        return Trajectory(times_s, poses, self.source, self.same_time_s)
+
+    def at(self, wanted_s: np.ndarray, max_gap_s: float) -> tuple[np.ndarray, np.ndarray]:
+        """Poses of a cleaned trajectory, NaN outside it and in its gaps; and which ones were interpolated."""
+        from scipy.spatial.transform import Rotation, Slerp
+
+        poses = np.full((len(wanted_s), 4, 4), np.nan)
+        own = nearest_in_time(self.times_s, wanted_s, self.same_time_s)
+        poses[own >= 0] = self.poses[own[own >= 0]]
+        after = np.searchsorted(self.times_s, wanted_s)
+        between = (own < 0) & (after > 0) & (after < len(self.times_s))
+        between[between] = np.diff(self.times_s)[after[between] - 1] <= max_gap_s
+        if between.any():
+            rotations = Slerp(self.times_s, Rotation.from_matrix(self.poses[:, :3, :3]))
+            poses[between] = np.eye(4)
+            poses[between, :3, :3] = rotations(wanted_s[between]).as_matrix()
+            for axis in range(3):
+                poses[between, axis, 3] = np.interp(wanted_s[between], self.times_s, self.poses[:, axis, 3])
+        return poses, between

@@ -1,0 +1,157 @@
+"""One frame of a capture: from stored pixels to metres on a pinhole camera."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from depthcast.captures.images import Pixels, blaming
+from depthcast.captures.lens import Lens
+from depthcast.captures.listing import Record
+from depthcast.errors import InputError
+from depthcast.geometry.camera import Camera, ray_lengths
+from depthcast.geometry.frame import Frame
+
+_SATURATED = 65535  # 7-Scenes and several sensors mark missing depth so
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What all frames of a capture share."""
+
+    depth_unit: float
+    depth_is_ray_distance: bool
+    best_confidence: int
+    mirrored: bool  # fy is stored negative, and the poses have been mirrored to suit a positive one
+    distortion: tuple[float, ...] | None  # replaces the layout's own
+
+
+@dataclass(slots=True)
+class Shot:
+    record: Record
+    encoding: Encoding
+    world_from_camera: np.ndarray
+    world_from_color: np.ndarray | None  # None: the same pose
+    _fitted: tuple[Lens, Camera] | None = None  # two threads may both fill it, with equal values
+
+    def camera(self) -> Camera:
+        return self._geometry()[1]
+
+    def depth(self) -> np.ndarray | None:
+        if self.record.depth is None:
+            return None
+        lens, camera = self._geometry()
+        stored = self._metres(self.record.depth, camera)
+        if self.record.mask is not None:
+            stored[_on_grid(self.record.mask.read(), stored.shape) == 0] = 0
+        with blaming(self.record.depth):
+            return lens.undistorted(stored)
+
+    def frame(self) -> Frame:
+        camera, depth_m, confidence = self.camera(), self.depth(), self._confidence()
+        color, color_camera = self._color()
+        with blaming(self.record.color or self.record.depth or self.record.name):
+            return Frame(
+                camera=camera,
+                color=color,
+                depth=depth_m,
+                name=self.record.name,
+                timestamp=self.record.timestamp,
+                confidence=confidence,
+                color_camera=color_camera,
+            )
+
+    def truth(self) -> Frame | None:
+        if self.record.truth is None:
+            return None
+        lens, camera = self._fit(self._stored_lens(), self.record.truth, self.world_from_camera)
+        depth_m = lens.undistorted(self._metres(self.record.truth, camera))
+        return Frame(camera=camera, depth=depth_m, name=self.record.name, timestamp=self.record.timestamp)
+
+    def _stored_lens(self) -> Lens:
+        lens = self.record.lens if isinstance(self.record.lens, Lens) else self.record.lens()
+        if self.encoding.distortion is not None:
+            lens = replace(lens, distortion=self.encoding.distortion, fisheye=False)
+        return lens
+
+    def _geometry(self) -> tuple[Lens, Camera]:
+        if self._fitted is None:
+            record, lens = self.record, self._stored_lens()
+            if record.depth is None and record.color is not None and (record.color_lens or lens.size is None):
+                # A frame that is only a query has no depth grid, so it takes the colour image's.
+                pose = self.world_from_camera
+                self._fitted = self._fit(record.color_lens or lens, record.color, pose)
+            else:
+                self._fitted = self._fit(lens, record.depth or record.color, self.world_from_camera)
+        return self._fitted
+
+    def _fit(self, lens: Lens, image: Pixels | None, pose: np.ndarray) -> tuple[Lens, Camera]:
+        if self.encoding.mirrored:
+            lens = replace(lens, fy=-lens.fy, skew=-lens.skew)
+        with blaming(image or f"Frame {self.record.name}"):
+            if image is not None:
+                lens = lens.fitted(image.size())
+            return lens, lens.camera(pose)
+
+    def _metres(self, image: Pixels, camera: Camera) -> np.ndarray:
+        stored = image.read()
+        if stored.ndim != 2 or stored.dtype.itemsize == 1:
+            kind = {2: "grey and alpha", 3: "RGB", 4: "RGBA"}.get(stored.shape[2], "") if stored.ndim > 2 else "grey"
+            raise InputError(
+                f"{image} holds {8 * stored.dtype.itemsize}-bit {kind} pixels, which is a picture and not a depth map. "
+                "Depth must have one channel of 16- or 32-bit integers, or of floats. Export the raw depth."
+            )
+        if stored.shape != (camera.height, camera.width):
+            raise InputError(f"{image} has changed its size since the capture was opened. Load the capture again.")
+        with np.errstate(all="ignore"):
+            depth_m = stored.astype(np.float64) * self.encoding.depth_unit
+            if self.encoding.depth_is_ray_distance:
+                depth_m /= ray_lengths(camera)
+            depth_m = depth_m.astype(np.float32)
+        valid = np.isfinite(depth_m) & (depth_m > 0)
+        if stored.dtype.kind != "f":
+            valid &= stored != _SATURATED
+        elif self.encoding.depth_unit < 1 and valid.any() and np.median(depth_m[valid]) < 0.03:
+            raise InputError(
+                f"{image} holds floats from {stored[valid].min():.3g} to {stored[valid].max():.3g}. At "
+                f"{self.encoding.depth_unit:g} m a unit, that is at most {depth_m[valid].max():.3g} m. "
+                'If they are metres, pass --depth-unit m (depth_unit="m").'
+            )
+        depth_m[~valid] = 0
+        return depth_m
+
+    def _confidence(self) -> np.ndarray | None:
+        if self.record.confidence is None or self.record.depth is None:
+            return None
+        lens, camera = self._geometry()
+        levels = _on_grid(self.record.confidence.read(), (camera.height, camera.width))
+        best = 1 if levels.dtype.kind in "fb" else self.encoding.best_confidence
+        if not (levels.min() >= 0 and levels.max() <= best):
+            raise InputError(
+                f"{self.record.confidence} holds confidence from {levels.min():g} to {levels.max():g}, where 0 to "
+                f"{best} is expected. Export it again, or remove the confidence maps."
+            )
+        if best == 255:  # 127 stands for exactly the middle level
+            levels = np.where(levels == 127, 127.5, levels)
+        return lens.undistorted(levels.astype(np.float32) / np.float32(best))
+
+    def _color(self) -> tuple[np.ndarray | None, Camera | None]:
+        record = self.record
+        if record.color is None:
+            return None, None
+        lens = record.color_lens or self._geometry()[0]
+        if record.color_lens is None and self.encoding.mirrored:
+            lens = replace(lens, fy=-lens.fy, skew=-lens.skew)  # `_fit` mirrors it again
+        pose = self.world_from_camera if self.world_from_color is None else self.world_from_color
+        lens, camera = self._fit(lens, record.color, pose)
+        color = record.color.read()
+        with blaming(record.color):
+            color = lens.undistorted(color, is_color=True)
+        return color, camera if record.color_lens or self.world_from_color is not None else None
+
+
+def _on_grid(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The nearest pixels of the first channel."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(image.shape, shape, strict=False)
+    )
+    return np.atleast_3d(image)[..., 0][np.ix_(rows, columns)]

@@ -1,0 +1,57 @@
+"""The flags of every command that opens a capture."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+FORMATS = (
+    "nerfstudio, 3d-scanner-app, stray-scanner, record3d, polycam, arkitscenes, hypersim, replica, tum, icl-nuim, "
+    "scannet, 7-scenes, 3dmatch, redwood, ros, folder"
+)
+
+# Name: type, placeholder and help. `depthcast.load` takes the same names, and checks the values.
+_FLAGS: dict[str, tuple[type, str, str]] = {
+    "format": (str, "NAME", f"The layout, where it should not be detected: {FORMATS}."),
+    "depth_unit": (str, "m|mm|METRES", "What one unit of stored depth is."),
+    "pose_scale": (float, "METRES", "What one unit of the poses' translations is."),
+    "pose_direction": (str, "WAY", "What the stored poses are: camera-to-world or world-to-camera."),
+    "axes": (str, "opencv|opengl", "The camera axes of the stored poses."),
+    "intrinsics": (str, "FX,FY,CX,CY", "Of the depth images; add ,W,H if they describe another size. Or a file."),
+    "distortion": (str, "K1,K2,P1,P2", "OpenCV's lens distortion, with 4, 5 or 8 values."),
+    "color_intrinsics": (str, "FX,FY,CX,CY", "Of the colour images, where they are not registered to depth."),
+    "color_from_depth": (str, "POSE", "From the depth to the colour camera: x,y,z,qx,qy,qz,qw, a matrix or a file."),
+    "body_from_camera": (str, "POSE", "The depth camera's pose on the body whose poses are stored."),
+    "trajectory": (str, "FILE", "Poses to use in place of the layout's own."),
+    "clock_offset_s": (float, "SECONDS", "Added to the poses' times to give the images' times."),
+    "max_gap_s": (float, "SECONDS", "Poses further apart are not interpolated.  [default: 0.25]"),
+    "depth_topic": (str, "TOPIC", "In a bag, the depth images."),
+    "color_topic": (str, "TOPIC", "In a bag, the colour images."),
+    "pose_topic": (str, "TOPIC", "In a bag, odometry or stamped poses, or /tf."),
+    "world_frame": (str, "FRAME", "In a bag, the tf frame that stands still."),
+}
+
+
+def with_reader_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the reader flags to a Typer command. Those that were given arrive as `reader`, for `load(path, **reader)`."""
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "reader"]
+    for name, (kind, metavar, help) in _FLAGS.items():
+        option = typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=help, show_default=False)
+        annotation: Any = Annotated[kind | None, option]
+        parameters.append(
+            inspect.Parameter(f"reader_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+
+    @functools.wraps(command)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        given = {name: keywords.pop(f"reader_{name}", None) for name in _FLAGS}
+        return command(
+            *arguments, reader={name: value for name, value in given.items() if value is not None}, **keywords
+        )
+
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
