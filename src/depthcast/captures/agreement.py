@@ -59,8 +59,12 @@ class Agreement:
 
     @property
     def merit(self) -> float:
-        """Ranks readings of the poses. Unlike `share`, it gains nothing from turning the views away from each other."""
-        return float((self.closeness.sum() - 0.5 * self.floating.sum()) / (_POINTS * (self.pairs.max() + 1)))
+        """Ranks readings of the poses.
+
+        `share` alone would favour turning the views apart, and a plain count would favour huddling them together.
+        """
+        judged = max(self.agreeing.sum() + self.floating.sum(), 1)
+        return float((self.closeness.sum() - 0.5 * self.floating.sum()) / judged * self.overlap**0.4)
 
     def by_frame(self) -> np.ndarray:
         """`share` over the pairs that each frame is in; NaN where they overlap too little to say."""

@@ -57,8 +57,10 @@ def _best_scale(comparison: Comparison, poses: np.ndarray) -> float:
 
 def _convincing(given: Agreement, found: Agreement, frames: int) -> bool:
     """Floors and walls agree by chance under many wrong poses, the more so the fewer the frames."""
-    if found.share < 0.6 or found.overlap < 0.5 or found.merit < 1.2 * given.merit + 0.1:
+    if found.share < 0.6 or found.overlap < 0.5 or found.merit < 1.15 * given.merit + 0.1:
         return False
-    if given.overlap > 0.1 and given.share < found.share - 0.1 and 1 - given.share > 2 * (1 - found.share):
-        return True
-    return frames >= 4 and found.share > 0.8 and found.overlap > 1.5 and found.merit > 4 * given.merit
+    if frames < 4:
+        return given.overlap > 0.2 and given.share < 0.6 and found.share > 0.9
+    if given.overlap > 0.1:
+        return given.share < found.share - 0.1 and 1 - given.share > 1.8 * (1 - found.share)
+    return (found.share > 0.8 and found.overlap > 1.5) or (found.share > 0.97 and found.merit > 0.75 and frames > 5)
