@@ -63,17 +63,38 @@ def exact_inference(device: str, threads: int | None = None) -> Iterator[None]:
     """Float32 throughout (no TF32, no autocast), deterministic convolutions, and no gradients."""
     import torch
 
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
     with _SETTINGS, torch.no_grad(), torch.autocast(device, enabled=False), ExitStack() as undo:
         undo.enter_context(changed(cudnn, "benchmark", False))
         undo.enter_context(changed(cudnn, "deterministic", True))
-        if hasattr(cudnn, "conv"):  # from torch 2.9, reading allow_tf32 fails once fp32_precision has been set
-            undo.enter_context(changed(cudnn.conv, "fp32_precision", "ieee"))
-            undo.enter_context(changed(matmul, "fp32_precision", "ieee"))
-        else:
-            undo.enter_context(changed(cudnn, "allow_tf32", False))
-            undo.enter_context(changed(matmul, "allow_tf32", False))
+        undo.enter_context(_without_tf32(torch.backends))
         if threads:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         yield
+
+
+@contextmanager
+def _without_tf32(backends: Any) -> Iterator[None]:
+    """From torch 2.9, TF32 has an old and a new switch, and reading the old one fails while they disagree.
+
+    DepthSplat reads cuDNN's old switch, so both are turned off.
+    """
+    cudnn, matmul = backends.cudnn, backends.cuda.matmul
+    if not hasattr(cudnn, "conv"):
+        with changed(cudnn, "allow_tf32", False), changed(matmul, "allow_tf32", False):
+            yield
+        return
+    before = [(owner, owner.fp32_precision) for owner in (cudnn, cudnn.conv, cudnn.rnn, matmul)]
+    try:
+        allowed = cudnn.allow_tf32
+    except RuntimeError:
+        allowed = True  # the caller uses the new switch, and has left the old one at its default
+    cudnn.allow_tf32 = False
+    cudnn.fp32_precision = matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = allowed
+        for owner, precision in before:
+            owner.fp32_precision = precision
