@@ -1,0 +1,84 @@
+"""Watching what an episode reads. Frames are reported by their capture, and files by Python's audit hook."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from depthcast.study.episodes import Episode
+from depthcast.study.records import IntegrityError, Record
+from depthcast.study.sources import Scan
+
+_watching: list["ReadAudit"] = []
+
+
+class ReadAudit:
+    def __init__(self, scan: Scan, episode: Episode, label: str, truth_folder: Path) -> None:
+        self._scan, self._episode, self._label = scan, episode, label
+        self._truth_folder = os.path.realpath(truth_folder) + os.sep
+        inputs = [str(file) for index in episode.inputs for file in scan.files(index)]
+        queries = [str(file) for index in episode.queries for file in scan.files(index) if str(file) not in inputs]
+        self._input_files = inputs
+        self._barred = {os.path.realpath(file) for file in queries if Path(file).exists()}
+        self._containers = {os.path.realpath(_container(file)) for file in queries if not Path(file).exists()}
+        self._frames: set[int] = set()
+        self._leaks: list[str] = []
+
+    def bar_containers(self) -> None:
+        """Once the inputs are in memory, nothing has a reason to open the video or archive that holds the queries."""
+        self._barred |= self._containers
+
+    def saw_frame(self, index: int) -> None:
+        self._frames.add(int(index))
+        if index in self._episode.queries:
+            self._leaks.append(f"the query frame {self._scan.names[index]}")
+
+    def saw_file(self, path: str) -> None:
+        if path in self._barred or path.startswith(self._truth_folder):
+            self._leaks.append(path)
+
+    def require_clean(self) -> None:
+        """Raised afterwards, not inside the read, where an arm's own `except` could swallow it."""
+        if self._leaks:
+            raise IntegrityError(
+                f"Query image opened: the episode {self._label} read {self._leaks[0]}, which holds a query's image or "
+                "depth. Nothing of it was sealed. An arm may use only the frames and cameras that it is given."
+            )
+
+    def record(self) -> Record:
+        return {"frames": [self._scan.names[index] for index in sorted(self._frames)], "files": self._input_files}
+
+
+def _container(member: str) -> str:
+    """Of "container!member". Either part may hold more exclamation marks."""
+    cuts = (member[:at] for at, character in enumerate(member) if character == "!")
+    return next((cut for cut in cuts if Path(cut).exists()), member)
+
+
+@contextmanager
+def audited(scan: Scan, episode: Episode, label: str, truth_folder: Path) -> Iterator[ReadAudit]:
+    _install_hook()
+    audit = ReadAudit(scan, episode, label, truth_folder)
+    scan.on_read = audit.saw_frame
+    _watching.append(audit)
+    try:
+        yield audit
+    finally:
+        _watching.remove(audit)
+        scan.on_read = None
+        audit.require_clean()
+
+
+@cache
+def _install_hook() -> None:
+    """Once a process: a hook cannot be removed."""
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and _watching and isinstance(arguments[0], str | bytes | os.PathLike):
+        for audit in _watching:
+            audit.saw_file(os.path.realpath(os.fsdecode(arguments[0])))

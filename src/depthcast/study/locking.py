@@ -1,0 +1,147 @@
+"""Locking a protocol, and amending it afterwards."""
+
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+
+from depthcast.atomic import write_bytes
+from depthcast.errors import InputError
+from depthcast.study import ledger
+from depthcast.study.cohorts import Venue, plan_cohorts, reopen, require_unseen
+from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
+from depthcast.study.journal import Journal
+from depthcast.study.producers import require_fit_options
+from depthcast.study.protocol import Protocol, parse_protocol
+from depthcast.study.provenance import code_record, model_records
+from depthcast.study.records import IntegrityError, Record, encode, now, sha256
+from depthcast.study.sources import query_camera
+
+_APPENDABLE = ("sources", "cohorts", "arms", "contrasts", "rules", "exclusions")
+
+
+def lock(path: Path) -> Study:
+    """Split the cohorts, choose the episodes, and pin them with the protocol, the code and the models."""
+    with working_on(path) as folder:
+        journal = Journal(folder / JOURNAL)
+        if journal.all("lock"):
+            raise InputError(f"{folder} is locked already. Run it, or change it with: depthcast study amend")
+        if early := [name for name in ("sealed", "truth", "results") if (folder / name).exists()]:
+            raise IntegrityError(
+                f"Results before the lock: {folder / early[0]} exists. Copy {PROTOCOL} to a new folder and lock that."
+            )
+        text = read_protocol_text(folder)
+        protocol = parse_protocol(text, folder / PROTOCOL)
+        record = {"study_id": uuid.uuid4().hex} | _pin(protocol, folder, text, {})
+        _record(folder, journal, protocol, record, "lock", "audit/lock.json")
+        return _with_copies(Study(folder))
+
+
+def amend(path: Path, reason: str) -> Study:
+    """Record the text appended to the protocol, and any change of code or model, while its truth is unread."""
+    with working_on(path) as folder:
+        study = Study(folder, amending=True)
+        if not reason.strip():
+            raise InputError("An amendment needs a reason. Say what changed and why with --reason.")
+        number = len(study.records)
+        note = f"\n# Amendment {number} ends here. Reason: {' '.join(reason.split())}\n"
+        protocol = parse_protocol(study.text + study.appended + note, folder / PROTOCOL)
+        _require_only_additions(study.protocol, protocol, folder)
+        record = _pin(protocol, folder, study.appended + note, study.planned)
+        concerns = _concerned_cohorts(study, protocol, record)
+        if read := [cohort for cohort in concerns if study.is_open(cohort)]:
+            raise IntegrityError(
+                f"Late amendment: it concerns the cohort {read[0]}, whose truth has been read. Restore "
+                f"{folder / PROTOCOL} from audit/protocol.locked.toml, and ask the new question in a new study."
+            )
+        record = {"study_id": study.identity["study_id"], "reason": reason, "concerns": concerns} | record
+        # The protocol comes first: should the command die here, the note is only more text to amend.
+        write_bytes(folder / PROTOCOL, (study.text + record["text"]).encode())
+        _record(folder, study.journal, protocol, record, "amend", f"audit/amendment_{number}.json")
+        return _with_copies(Study(folder))
+
+
+def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]]) -> Record:
+    for arm in protocol.arms:
+        require_fit_options(arm)
+    models, seen = model_records(protocol, folder)
+    cohorts, skipped = plan_cohorts(protocol, folder, planned)
+    require_unseen(planned | cohorts, seen)
+    known = {venue.id for venues in (planned | cohorts).values() for venue in venues}
+    for exclusion in protocol.exclusions:
+        if exclusion.venue not in known:
+            raise InputError(f"The excluded venue {exclusion.venue!r} is in no cohort. Use an id from episodes.json.")
+    members = {name: [asdict(venue) for venue in venues] for name, venues in cohorts.items()}
+    return {
+        "time": now(),
+        "text": text,
+        "code": code_record(),
+        "models": models,
+        "cohorts": members,
+        "skipped": skipped,
+    }
+
+
+def _record(folder: Path, journal: Journal, protocol: Protocol, record: Record, event: str, file: str) -> None:
+    cohorts = [
+        (protocol.cohort(name), [Venue.from_record(venue) for venue in venues])
+        for name, venues in record["cohorts"].items()
+    ]
+    identity = {"study_id": record["study_id"], "study": protocol.name}
+    ledger.enter(folder / Path(protocol.ledger).expanduser(), identity, cohorts, "locked")
+    data = encode(record)
+    write_bytes(folder / file, data)
+    journal.add(event, file=file, sha256=sha256(data))
+
+
+def _require_only_additions(old: Protocol, new: Protocol, folder: Path) -> None:
+    """A bare `key = value` at the end of the file would land in the last locked table."""
+    cut = {name: getattr(new, name)[: len(getattr(old, name))] for name in _APPENDABLE}
+    if new.model_copy(update=cut).model_dump() != old.model_dump():
+        raise IntegrityError(
+            f"Edited protocol: the text appended to {folder / PROTOCOL} changes a locked value. An amendment can only "
+            f"add comments and whole tables: {', '.join(f'[[{name}]]' for name in _APPENDABLE)}."
+        )
+
+
+def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]:
+    """Worked out from the change itself, so that nobody has to declare it."""
+    old = study.protocol
+    every, held_out = new.named("fit", "confirm", "describe"), new.named("confirm", "describe")
+    predicting_changed = record["code"]["predicting_sha256"] != study.code["predicting_sha256"]
+    if new.arms != old.arms or record["models"] != study.models or predicting_changed:
+        return every
+    concerned = set(held_out) if record["code"] != study.code else set()
+    for cohort in new.cohorts[len(old.cohorts) :]:
+        concerned |= set(every) if cohort.role == "fit" else {cohort.name}
+    for contrast in new.contrasts[len(old.contrasts) :]:
+        concerned |= set(contrast.cohorts)
+    if new.rules != old.rules:  # a new rule can change the outcome that the others would give
+        concerned |= set(new.named("confirm"))
+    for exclusion in new.exclusions[len(old.exclusions) :]:
+        concerned |= {name for name, venues in study.planned.items() if exclusion.venue in {v.id for v in venues}}
+    return sorted(concerned or held_out or every)
+
+
+def _with_copies(study: Study) -> Study:
+    """Write the two files that are there for people and their own programs. Nothing reads them back."""
+    write_bytes(study.folder / "audit" / "protocol.locked.toml", study.text.encode())
+    episodes = [
+        each for name in study.scored for venue in study.venues(name) for each in _described(study, name, venue)
+    ]
+    write_bytes(study.folder / "episodes.json", encode({"episodes": episodes}))
+    return study
+
+
+def _described(study: Study, cohort: str, venue: Venue) -> list[Record]:
+    source = study.protocol.source_of(cohort)
+    scan = reopen(source, study.folder, venue)
+    described = []
+    for number, episode in enumerate(venue.episodes):
+        cameras = [query_camera(scan, source, index) for index in episode.queries]
+        queries = [
+            {"K": c.K.tolist(), "world_from_camera": c.world_from_camera.tolist(), "width": c.width, "height": c.height}
+            for c in cameras
+        ]
+        where = {"cohort": cohort, "venue": venue.id, "source": source.name, "scan": venue.location}
+        described.append({"id": venue.episode_id(number), **where, "inputs": episode.inputs, "queries": queries})
+    return described

@@ -1,0 +1,251 @@
+"""One episode's work, as a worker does it. It sees the arrived frames and the queries' cameras, and no truth.
+
+An episode has one *product* for each thing that is computed: "state" (R7, and the three actions of one TTT run),
+"jepa" (log P), and "arm-NAME" for each arm that needs a computation of its own.
+"""
+
+import inspect
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from depthcast.costs import peak_memory_mb, timed
+from depthcast.errors import DepthcastError, InputError, UnavailableError
+from depthcast.geometry.camera import Camera
+from depthcast.geometry.crop import published_frame
+from depthcast.geometry.frame import Frame
+from depthcast.geometry.view import View, view_of
+from depthcast.readout import exact
+from depthcast.scene import fit
+from depthcast.splat.devices import Device, make_renderer
+from depthcast.splat.gaussians import Gaussians
+from depthcast.splat.lift import lift
+from depthcast.splat.ttt import train
+from depthcast.study.audit import audited
+from depthcast.study.cohorts import Venue, reopen
+from depthcast.study.gpus import claim_gpu
+from depthcast.study.protocol import Arm, Source, StudySettings
+from depthcast.study.provenance import code_record, jepa_of, load_function, module_sha256
+from depthcast.study.records import IntegrityError, Record
+from depthcast.study.sources import query_camera
+
+Layers = dict[str, np.ndarray]
+# The audit, the thread count and the peak memory all belong to the process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: Path
+    cohort: str
+    source: Source
+    venue: Venue
+    number: int
+    settings: StudySettings
+    products: dict[str, Arm | None]
+    code: Record
+    models: dict[str, str]
+    device: Device = "cpu"
+
+    @property
+    def episode_id(self) -> str:
+        return self.venue.episode_id(self.number)
+
+
+@dataclass
+class Product:
+    data: bytes = b""  # an .npz with the arrays "QUERY.LAYER"
+    costs: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    models: Record = field(default_factory=dict)
+
+
+@dataclass
+class Outcome:
+    products: dict[str, Product] = field(default_factory=dict)
+    audit: Record = field(default_factory=dict)
+    failure: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Inputs:
+    native: list[Frame]
+    frames: list[Frame]  # cropped, if the source says so
+    views: list[View]
+    cameras: list[Camera]
+
+
+def run_episode(task: Task) -> Outcome:
+    """An episode's own fault comes back as a failure. A broken rule or a missing device stops the whole run."""
+    with _ONE_AT_A_TIME, _prepared_worker(task):
+        outcome, step = Outcome(), "reading"
+        try:
+            scan, episode = reopen(task.source, task.folder, task.venue), task.venue.episodes[task.number]
+            cameras = [query_camera(scan, task.source, index) for index in episode.queries]
+            with audited(scan, episode, task.episode_id, task.folder / "truth") as audit:
+                native = [scan[index] for index in episode.inputs]
+                audit.bar_containers()
+                outcome.audit = audit.record()
+                frames = [published_frame(frame) for frame in native] if task.source.cropped else native
+                inputs = _Inputs(native, frames, [view_of(frame) for frame in frames], cameras)
+                for step in task.products:
+                    outcome.products[step] = _produce(step, task, inputs)
+        except (IntegrityError, UnavailableError):
+            raise
+        except (Exception, SystemExit) as error:  # a user's arm may raise anything
+            cause = str(error) if isinstance(error, DepthcastError) else f"{type(error).__name__}: {error}"
+            outcome.failure = f"{step}: {cause}"
+        return outcome
+
+
+@contextmanager
+def _prepared_worker(task: Task) -> Iterator[None]:
+    if code_record() != task.code:
+        raise IntegrityError(
+            f"Changed code or model: a worker runs another depthcast ({Path(__file__).parents[1]}) than the locked "
+            "one. Install the same version on every machine, and restart the workers."
+        )
+    if not task.folder.is_dir():
+        raise UnavailableError(f"A worker cannot see {task.folder}. Keep the study and its data on a shared disk.")
+    if task.device == "cuda":
+        claim_gpu()
+    # The order of a sum may depend on the number of threads, so that is the protocol's, whatever the machine.
+    own_threads, opencv_threads = os.environ.get("DEPTHCAST_THREADS"), cv2.getNumThreads()
+    os.environ["DEPTHCAST_THREADS"] = str(task.settings.threads)
+    cv2.setNumThreads(task.settings.threads)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(opencv_threads)
+        del os.environ["DEPTHCAST_THREADS"]
+        os.environ.update({"DEPTHCAST_THREADS": own_threads} if own_threads else {})
+
+
+def _pin_torch_threads(task: Task) -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(task.settings.threads)
+
+
+def _produce(name: str, task: Task, inputs: _Inputs) -> Product:
+    product, arm = Product(), task.products[name]
+    if arm is not None:
+        with timed(product.costs, "total_s"):
+            depths = _arm_depths(arm, task, inputs, product)
+        queries = [{name: depth_m} for depth_m in _checked_depths(depths, inputs.cameras)]
+    elif name == "jepa":
+        jepa = _locked_jepa(task)
+        with timed(product.costs, "log_p_s"):
+            queries = [{"log_p": jepa.log_p(inputs.views, camera)} for camera in inputs.cameras]
+    else:
+        queries = _state_layers(task, inputs, product)
+    product.data = packed(queries)
+    product.costs["peak_memory_mb"] = peak_memory_mb()
+    return product
+
+
+def packed(queries: list[Layers]) -> bytes:
+    arrays: dict[str, Any] = {}
+    for query, layers in enumerate(queries):
+        for name, array in layers.items():
+            if not np.isfinite(array).all():
+                raise InputError(f"{name} is not finite at query {query}. Give a finite value at every pixel.")
+            arrays[f"{query}.{name}"] = np.ascontiguousarray(array, bool if array.dtype == bool else np.float32)
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
+
+
+def _require_locked(task: Task, model: str, found_sha256: str) -> None:
+    if found_sha256 != task.models[model]:
+        raise IntegrityError(
+            f"Changed code or model: a worker's {model} is not the locked one. Give every machine the same file."
+        )
+
+
+def _locked_jepa(task: Task) -> Any:
+    jepa = jepa_of(task.settings, task.folder)
+    _require_locked(task, "H-JEPA", jepa.sha256)
+    _pin_torch_threads(task)
+    return jepa
+
+
+def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]:
+    settings, views, costs = task.settings, inputs.views, product.costs
+    if not any(view.depth_m.any() for view in views):
+        raise InputError("No arrived frame has any valid depth. Exclude this venue by an amendment.")
+    with timed(costs, "encode_s"):
+        start = _encode(task, inputs, product)
+    steps = {"OFF": 0, "SHORT": min(settings.short_steps, settings.steps), "FULL": settings.steps}
+    masks = _locked_jepa(task).gate_masks(views) if settings.gate else None
+    run = train(start, views, set(steps.values()), device=task.device, depth_masks=masks)
+    costs |= run.costs
+    product.warnings += [run.failure] if run.failure else []
+    with timed(costs, "R7_s"):
+        reprojections = [exact.reproject(views, c, settings.near_px, settings.no_hit_m) for c in inputs.cameras]
+    queries = [{"R7": each.depth_m, "NEAR7": each.near} for each in reprojections]
+    for action, taken in steps.items():
+        with timed(costs, f"F7_{action}_s"):
+            renderer = make_renderer(run.states[taken], task.device)
+            for layers, camera in zip(queries, inputs.cameras, strict=True):
+                rendering = renderer.render(camera)
+                # FULL comes last, so its alpha is the one that stays.
+                layers |= {action: exact.state_depth(rendering, layers["R7"]), "alpha": rendering.alpha}
+    return queries
+
+
+def _encode(task: Task, inputs: _Inputs, product: Product) -> Gaussians:
+    scale, views = task.settings.lift_scale, inputs.views
+    if scale != 1 and task.source.cropped:
+        views = [view_of(published_frame(frame, scale)) for frame in inputs.native]
+    elif scale != 1:
+        views = [view_of(frame, (scale * frame.camera.width, scale * frame.camera.height)) for frame in inputs.native]
+    if task.settings.encoder == "lift":
+        return lift(views, task.settings.sh_degree)
+    from depthcast.extras import require
+    from depthcast.models.depthsplat import encode
+
+    require("torch", "depthsplat", "DepthSplat's encoder")
+    _pin_torch_threads(task)
+    gaussians, product.models = encode(views, task.device)
+    return gaussians
+
+
+def require_fit_options(arm: Arm) -> None:
+    allowed = set(inspect.signature(fit).parameters) - {"frames", "method", "device", "progress"}
+    if arm.method and (unknown := sorted(set(arm.options) - allowed)):
+        raise InputError(f"The arm {arm.name} has no option {unknown[0]!r}. Choose from: {', '.join(sorted(allowed))}.")
+
+
+def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
+    if arm.predictions:
+        path = task.folder / Path(arm.predictions).expanduser() / f"{task.episode_id}.npy"
+        try:
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not a plain array"
+            raise InputError(f"{path} cannot be read: {cause}. Save (queries, H, W) metres with numpy.save.") from None
+    if arm.entry_point:
+        _require_locked(task, f"arm {arm.name}", module_sha256(arm.entry_point, task.folder))
+        function = load_function(arm.entry_point, task.folder)
+        _pin_torch_threads(task)
+        return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
+    assert arm.method is not None
+    files = {name: task.folder / str(arm.options[name]) for name in ("fusion", "gaussians") if name in arm.options}
+    scene = fit(inputs.frames, arm.method, device=task.device, **(arm.options | files))
+    product.warnings += scene.warnings
+    return [scene.predict(camera).depth for camera in inputs.cameras]
+
+
+def _checked_depths(depths: Any, cameras: list[Camera]) -> list[np.ndarray]:
+    found, wanted = [np.shape(depth) for depth in depths], [(camera.height, camera.width) for camera in cameras]
+    if found != wanted:
+        raise InputError(f"The depths have the shapes {found[:4]}, not {wanted}. Give one (H, W) map for each query.")
+    return [np.asarray(depth, np.float32) for depth in depths]

@@ -1,0 +1,140 @@
+"""How a study's own files are read, hashed and appended to."""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from depthcast.errors import DepthcastError, InputError, OutputError
+
+FORMAT_VERSION = 1  # of the protocol, and of every record in a study's folder and ledger
+Record = dict[str, Any]
+
+
+class IntegrityError(DepthcastError):
+    """Going on would break a rule that keeps a study's result honest."""
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode())
+
+
+def encode(record: Record) -> bytes:
+    return (json.dumps({"version": FORMAT_VERSION} | record, indent=1, allow_nan=False) + "\n").encode()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def require_version(record: Any, origin: object) -> None:
+    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
+        raise InputError(f"{origin} has no format version. A protocol begins with the line: version = 1")
+    if record["version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{origin} has format version {record['version']}, and this depthcast reads up to {FORMAT_VERSION}. "
+            "Upgrade depthcast."
+        )
+
+
+def decode(data: bytes, origin: object) -> Record:
+    try:
+        record = json.loads(data)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
+        raise IntegrityError(f"{origin} is damaged: it is not a record of a study. Restore it from a copy.")
+    require_version(record, origin)
+    return record
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise IntegrityError(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
+
+
+def read_sealed(path: Path, expected_sha256: str) -> bytes:
+    """The bytes that were checked are the bytes that are returned, so nothing can change in between."""
+    data = read_bytes(path)
+    if (found := sha256(data)) != expected_sha256:
+        raise IntegrityError(
+            f"Broken seal: {path} has changed since it was sealed (SHA-256 {found[:12]}, not {expected_sha256[:12]}). "
+            "Restore it from a copy, or start a new study."
+        )
+    return data
+
+
+def read_lines(path: Path) -> list[bytes]:
+    """The whole lines of a log. A last line that a crash cut short was never written."""
+    return read_bytes(path).split(b"\n")[:-1] if path.exists() else []
+
+
+def append_line(path: Path, record: Record, *, sync: bool = True) -> bytes:
+    line = json.dumps({"version": FORMAT_VERSION, "time": now()} | record).encode()
+    with _opened(path) as file:
+        if file.seek(0, os.SEEK_END):
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
+        try:
+            file.write(line + b"\n")
+            if sync:
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise OutputError(f"{path} cannot be written: {error.strerror}. Free some space.") from None
+    return line
+
+
+def _opened(path: Path) -> BinaryIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("a+b", buffering=0)
+    except OSError as error:
+        raise OutputError(f"{path} cannot be written: {error.strerror}. Choose a writable place.") from None
+
+
+def claim(path: Path) -> BinaryIO | None:
+    """Hold `path` until the returned file closes or the process dies. None if another holds it."""
+    file = _opened(path)
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        file.close()
+        return None
+    except OSError:  # some cluster file systems have no locks: carry on without
+        return file
+    return file
+
+
+@contextmanager
+def exclusive(path: Path, subject: Path, wait_s: float = 0) -> Iterator[None]:
+    deadline = time.monotonic() + wait_s
+    while (file := claim(path)) is None:
+        if time.monotonic() >= deadline:
+            raise OutputError(f"Another depthcast command is working on {subject}. Wait for it to end.")
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            file.close()

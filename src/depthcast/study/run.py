@@ -1,0 +1,131 @@
+"""Running a locked study: predict and seal, fit and freeze, then confirm twice. Every stage resumes."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from depthcast.atomic import write_bytes
+from depthcast.errors import InputError
+from depthcast.splat.devices import Device
+from depthcast.study import seals
+from depthcast.study.analysis import analyse, fitted_tables
+from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
+from depthcast.study.gpus import visible_gpus
+from depthcast.study.pools import ATTEMPTS, on_dask, on_processes
+from depthcast.study.producers import Outcome, Task, run_episode
+from depthcast.study.records import IntegrityError, sha256
+from depthcast.study.teacher import TeacherAccess
+from depthcast.threads import thread_count
+
+Stage = Literal["predict", "fit", "confirm"]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where the episodes run. On one kind of CPU, none of this changes a result."""
+
+    device: Device = "cpu"
+    workers: int | None = None  # 0 runs them in this process, for a debugger
+    scheduler: str | None = None
+    say: Callable[[str], None] = lambda text: None
+    progress: Callable[[int, int], None] = lambda done, total: None
+
+
+def run(path: Path, execution: Execution, until: Stage = "confirm", accept_failures: bool = False) -> Study:
+    with working_on(path) as folder:
+        study = Study(folder)
+        study.require_locked_code()
+        _predict(study, execution, accept_failures)
+        if until == "predict":
+            return study
+        teacher, freeze = TeacherAccess(study, accept_failures), study.journal.last("freeze")
+        # An empty freeze is made again if an amendment has since brought the first fusion arm.
+        if freeze is None or bool(study.read_record(freeze)["tables"]) != study.protocol.fits_tables:
+            execution.say("Fitting and freezing the fusion tables.")
+            _publish(study, "freeze", TABLES, fitted_tables(study, teacher))
+        if until == "confirm":
+            _confirm(study, teacher, execution)
+        return study
+
+
+def _publish(study: Study, event: str, file: str, data: bytes) -> None:
+    write_bytes(study.folder / file, data)
+    study.journal.add(event, file=file, sha256=sha256(data), amendments=len(study.records) - 1)
+
+
+def _confirm(study: Study, teacher: TeacherAccess, execution: Execution) -> None:
+    if done := study.journal.last("analysis", amendments=len(study.records) - 1):
+        study.read_record(done)
+        return
+    execution.say("Scoring, twice.")
+    first = analyse(study, teacher, "analysis")
+    if analyse(study, teacher, "second analysis") != first:
+        raise IntegrityError(
+            f"The two analyses of {study.folder} differ, so neither is kept. Check the disk and the memory, and run "
+            "the study again."
+        )
+    _publish(study, "analysis", ANALYSIS, first)
+
+
+def tasks_of(study: Study, cohort: str, device: Device = "cpu") -> list[Task]:
+    protocol = study.protocol
+    common = (protocol.settings, seals.products_of(protocol), study.code, study.models, device)
+    return [
+        Task(study.folder, cohort, protocol.source_of(cohort), venue, number, *common)
+        for venue in study.venues(cohort)
+        for number in range(len(venue.episodes))
+    ]
+
+
+def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
+    unsealed, tasks = [], []
+    for cohort in study.scored:
+        if seals.has_manifest(study, cohort):
+            seals.SealedCohort(study, cohort).check()
+            continue
+        unsealed.append(cohort)
+        for task in tasks_of(study, cohort, execution.device):
+            missing = {name: arm for name, arm in task.products.items() if not seals.is_sealed(study, task, name)}
+            tasks += [replace(task, products=missing)] if missing else []
+    failures = _compute(study, tasks, execution) if tasks else {}
+    if failures and not accept_failures:
+        listed = "".join(f"\n  {episode}: {cause}" for episode, cause in sorted(failures.items())[:10])
+        raise InputError(
+            f"{len(failures)} of {len(tasks)} episodes failed, so no more truth was opened. Mend the cause and run "
+            "again, which retries only those; or pass --accept-failures to leave them out of every arm and list them "
+            f"in the report. audit/journal.jsonl has them all.{listed}"
+        )
+    for cohort in unsealed:
+        seals.seal_cohort(study, cohort, failures)
+
+
+def _compute(study: Study, tasks: list[Task], execution: Execution) -> dict[str, str]:
+    """Seal each episode as it arrives, and return the causes of those that failed."""
+    threads = study.protocol.settings.threads
+    if execution.scheduler:
+        place, outcomes = execution.scheduler, on_dask(run_episode, tasks, execution.scheduler, execution.say)
+    elif execution.workers == 0:
+        place, outcomes = "this process", ((task, run_episode(task)) for task in tasks)
+    else:
+        default = len(visible_gpus()) if execution.device == "cuda" else thread_count() // threads
+        workers = min(execution.workers or max(default, 1), len(tasks))
+        place, outcomes = f"{workers} local worker(s)", on_processes(run_episode, tasks, workers, threads)
+    execution.say(f"Predicting {len(tasks)} episodes on {place}.")
+    execution.progress(0, len(tasks))
+    failures = {}
+    with closing(outcomes):
+        try:
+            for done, (task, outcome) in enumerate(outcomes, 1):
+                died = f"Its worker died on each of {ATTEMPTS} or more tries, perhaps for want of memory."
+                outcome = outcome or Outcome(failure=died)
+                seals.seal_outcome(task, outcome)
+                if outcome.failure:
+                    failures[task.episode_id] = outcome.failure
+                    study.journal.add("failure", cohort=task.cohort, episode=task.episode_id, cause=outcome.failure)
+                execution.progress(done, len(tasks))
+        except IntegrityError as error:
+            study.journal.add("refusal", cause=str(error))
+            raise
+    return failures

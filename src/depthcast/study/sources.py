@@ -1,0 +1,104 @@
+"""Scans, whether on disk or generated, and their frames as a study scores them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depthcast.errors import InputError
+from depthcast.geometry.camera import Camera
+from depthcast.geometry.crop import published_camera, published_frame
+from depthcast.geometry.frame import Frame
+from depthcast.geometry.view import view_of
+from depthcast.study.episodes import PICKS
+from depthcast.study.protocol import Source
+from depthcast.synthetic.capture import GeneratedCapture
+
+Scan = Any  # a Capture, or a GeneratedScan
+
+
+class GeneratedScan:
+    """A generated room, with those parts of a Capture that a study uses."""
+
+    def __init__(self, seed: int, source: Source) -> None:
+        length = (PICKS - 1) * max(source.strides) + 1
+        self._room = GeneratedCapture(seed, length, source.size)
+        self.venue, self.timestamps = f"generated-{seed}", None
+        self.names = [f"{index:05d}" for index in range(length)]
+        self.has_depth = self.has_color = np.ones(length, bool)
+        self.on_read: Callable[[int], None] | None = None
+
+    @property
+    def poses(self) -> np.ndarray:
+        return np.stack([self.camera(index).world_from_camera for index in range(len(self.names))])
+
+    def camera(self, index: int) -> Camera:
+        return self._room.camera(index)
+
+    def files(self, index: int) -> list[str]:
+        return []
+
+    def __getitem__(self, index: int) -> Frame:
+        self._announce(index)
+        return self._room[index]
+
+    def depth(self, index: int) -> np.ndarray | None:
+        return self[index].depth
+
+    def truth(self, index: int) -> Frame:
+        self._announce(index)
+        return self._room.truth(self.camera(index))
+
+    def _announce(self, index: int) -> None:
+        if self.on_read:
+            self.on_read(index)
+
+
+def locations(source: Source, folder: Path) -> list[str]:
+    """Where each scan is: a seed, or a path below the source's folder."""
+    if source.seeds:
+        return [str(seed) for seed in range(source.seeds[0], source.seeds[1] + 1)]
+    root = _root(source, folder)
+    try:
+        found = sorted(path.relative_to(root).as_posix() for path in root.glob(source.pattern) if path.name[0] != ".")
+    except (ValueError, NotImplementedError, IndexError):
+        raise InputError(f'The pattern {source.pattern!r} cannot be used. Give a relative one, such as "*".') from None
+    if not found:
+        raise InputError(
+            f"The source {source.name} is empty: nothing matches {source.pattern!r} in {root}. "
+            "Set its captures to the folder that holds them, relative to the protocol, or link that folder there."
+        )
+    return found
+
+
+def open_scan(source: Source, folder: Path, location: str) -> Scan:
+    if source.seeds:
+        return GeneratedScan(int(location), source)
+    from depthcast.captures import load
+
+    return load(_root(source, folder) / location, **source.reader)
+
+
+def real_place(source: Source, folder: Path, location: str) -> str:
+    """The same for two links to one capture."""
+    return location if source.seeds else str((_root(source, folder) / location).resolve())
+
+
+def _root(source: Source, folder: Path) -> Path:
+    return folder / Path(source.captures or "").expanduser()
+
+
+def query_camera(scan: Scan, source: Source, index: int) -> Camera:
+    return published_camera(scan.camera(index)) if source.cropped else scan.camera(index)
+
+
+def truth_depth(scan: Scan, source: Source, index: int) -> np.ndarray:
+    """(H, W) float32 metres on the grid of `query_camera`; 0 is missing. Only `TeacherAccess` calls this."""
+    camera = query_camera(scan, source, index)
+    frame = Frame(camera=scan.camera(index), depth=scan.depth(index)) if source.truth == "measured" else None
+    frame = frame or scan.truth(index)
+    if frame is None:
+        return np.zeros((camera.height, camera.width), np.float32)
+    frame = Frame(camera=frame.camera, depth=frame.depth)
+    return view_of(published_frame(frame) if source.cropped else frame, (camera.width, camera.height)).depth_m

@@ -1,0 +1,25 @@
+"""The protocols that ship."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from depthcast.atomic import write_bytes
+from depthcast.errors import OutputError
+
+# The two KFUSE studies differ in their venues alone.
+TEMPLATES = {
+    "small": ("small.toml",),
+    "kfuse": ("kfuse-arkitscenes.toml", "kfuse-design.toml"),
+    "kfuse-generated": ("kfuse-generated.toml", "kfuse-design.toml"),
+}
+
+
+def template_text(name: str) -> str:
+    return "\n".join((files("depthcast.study") / "protocols" / part).read_text("utf-8") for part in TEMPLATES[name])
+
+
+def write_template(folder: Path, name: str, overwrite: bool = False) -> Path:
+    if (folder / "audit" / "lock.json").exists():
+        raise OutputError(f"{folder} holds a locked study, which is never replaced. Choose another folder.")
+    write_bytes(path := folder / "protocol.toml", template_text(name).encode(), overwrite=overwrite)
+    return path

@@ -1,0 +1,98 @@
+"""Checking a study from its files alone, at any stage."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from depthcast.errors import DepthcastError
+from depthcast.study.analysis import analyse, fitted_tables
+from depthcast.study.folder import Study, working_on
+from depthcast.study.ledger import read_ledger
+from depthcast.study.records import IntegrityError, Record, sha256
+from depthcast.study.run import tasks_of
+from depthcast.study.seals import SealedCohort, has_manifest, is_sealed
+from depthcast.study.teacher import TeacherAccess
+
+
+def verify(path: Path) -> Iterator[str]:
+    """Yield a line for each check that passes, and raise IntegrityError at the first that does not."""
+    with working_on(path) as folder:
+        study = Study(folder)
+        yield f"ok    The protocol is the locked text, with {len(study.records) - 1} amendment(s)."
+        _check_order(study)
+        yield f"ok    The journal's {len(study.journal.events)} events are unedited and in a lawful order."
+        try:
+            study.require_locked_code()
+            yield "ok    The code and the models are the locked ones."
+        except DepthcastError as error:
+            yield f"note  {error}"
+        for cohort in study.scored:
+            yield _check_seals(study, cohort)
+        yield _check_ledger(study)
+        teacher = TeacherAccess(study)
+        if (freeze := study.journal.last("freeze")) and all(map(study.is_open, study.protocol.named("fit"))):
+            study.read_record(freeze)
+            _require_same(study, freeze, fitted_tables(study, teacher))
+            yield "ok    Fitting again gives the frozen fusion tables, byte for byte."
+        if analysis := study.journal.last("analysis", amendments=len(study.records) - 1):
+            study.read_record(analysis)
+            _require_same(study, analysis, analyse(study, teacher, "verification"))
+            yield "ok    Analysing again gives the same analysis, byte for byte."
+        else:
+            yield "note  The study has no analysis yet."
+
+
+def _check_order(study: Study) -> None:
+    """Replay the journal."""
+    sealed: set[str] = set()
+    opened: set[str] = set()
+    frozen = False
+    for line, event in enumerate(study.journal.events, 1):
+        kind, cohort = event["event"], event.get("cohort", "")
+        lawful = (kind == "lock") == (line == 1)
+        if kind == "seal":
+            lawful = cohort not in opened
+            sealed.add(cohort)
+        elif kind == "freeze":
+            lawful, frozen = opened <= set(study.protocol.named("fit")), True
+        elif kind == "open":
+            lawful = cohort in sealed and (frozen or cohort in study.protocol.named("fit"))
+            opened.add(cohort)
+        elif kind == "read":
+            lawful = cohort in opened
+        elif kind == "amend":
+            lawful = not opened & set(study.read_record(event)["concerns"])
+        if not lawful:
+            raise IntegrityError(
+                f"Events out of order: the {kind} on line {line} of {study.folder / 'audit/journal.jsonl'} breaks the "
+                "order of lock, seal, freeze and truth. Treat the result as exploratory."
+            )
+
+
+def _check_seals(study: Study, cohort: str) -> str:
+    if has_manifest(study, cohort):
+        sealed = SealedCohort(study, cohort)
+        sealed.check()
+        return f"ok    {cohort}: {len(sealed.files)} sealed files match; {len(sealed.failures)} episode(s) failed."
+    matching = sum(is_sealed(study, task, product) for task in tasks_of(study, cohort) for product in task.products)
+    return f"note  {cohort}: not sealed yet; the {matching} products so far match their receipts."
+
+
+def _check_ledger(study: Study) -> str:
+    own = [entry for entry in read_ledger(study.ledger) if entry["study_id"] == study.identity["study_id"]]
+    if not own:
+        return f"note  The ledger {study.ledger} does not know this study, as when a study is copied elsewhere."
+    read = {entry["cohort"] for entry in own if entry["action"] == "read"}
+    if unlisted := sorted(read ^ set(filter(study.is_open, study.scored))):
+        raise IntegrityError(
+            f"The ledger {study.ledger} and the journal disagree on whether the truth of {unlisted[0]} was read. "
+            "Restore both from a copy; or, if a run was killed just then, run the study again."
+        )
+    return "ok    The ledger agrees with the journal."
+
+
+def _require_same(study: Study, event: Record, data: bytes) -> None:
+    if sha256(data) != event["sha256"]:
+        raise IntegrityError(
+            f"Not reproduced: computing {study.folder / event['file']} again gives other bytes. Verify with the locked "
+            f"depthcast {study.code['depthcast']}, the same NumPy and the same kind of CPU: last digits vary with them."
+        )
