@@ -27,7 +27,7 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
     }
     _override(listing, options)
     records = listing.records
-    mirrored = all(isinstance(record.lens, Lens) and record.lens.fy < 0 for record in records)
+    mirrored = _turn_negative_fy(records)
 
     poses, color_poses, interpolated = _carrier_poses(listing, options, conventions)
     poses = _camera_poses(poses, listing, conventions, mirrored)
@@ -38,7 +38,7 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
         color_poses, has_own_color_pose = color_poses @ np.linalg.inv(listing.color_from_depth), is_tracked(poses)
 
     encoding = Encoding(
-        conventions["depth_unit"], listing.depth_is_ray_distance, listing.best_confidence, mirrored, options.distortion
+        conventions["depth_unit"], listing.depth_is_ray_distance, listing.best_confidence, options.distortion
     )
     shots, skipped = [], list(listing.skipped)
     for index, tracked in enumerate(is_tracked(poses)):
@@ -92,6 +92,17 @@ def _override(listing: Listing, options: Options) -> None:
         if listing.trajectory is None:
             raise InputError("--clock-offset-s needs poses with times of their own, and these have none. Leave it out.")
         listing.trajectory = replace(listing.trajectory, times_s=listing.trajectory.times_s + options.clock_offset_s)
+
+
+def _turn_negative_fy(records: list[Record]) -> bool:
+    """Where every fy is negative, as in ICL-NUIM, make them positive. The poses must then be mirrored to suit."""
+    lenses = [record.lens for record in records if isinstance(record.lens, Lens) and record.lens.fy < 0]
+    if len(lenses) < len(records):
+        return False
+    for record, lens in zip(records, lenses, strict=True):
+        record.lens = replace(lens, fy=-lens.fy, skew=-lens.skew)
+        record.color_lens = record.color_lens and replace(record.color_lens, fy=abs(record.color_lens.fy))
+    return True
 
 
 def _carrier_poses(

@@ -4,16 +4,17 @@ import lzma
 import os
 import posixpath
 import re
-import threading
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
+from depthcast.captures.handles import Handle
 from depthcast.errors import DepthcastError, InputError, LimitError
 from depthcast.limits import MAX_CAPTURE_FRAMES, MAX_UNPACKED_BYTES
 
@@ -64,28 +65,25 @@ class _Archive:
     """Members are read in place, so nothing is ever unpacked to disk."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._lock = path, threading.Lock()
-        self._process = os.getpid()
+        self._path, self._zip = path, Handle(partial(zipfile.ZipFile, path))
         try:
-            self._zip = zipfile.ZipFile(path)
+            with self._zip.held() as archive:
+                members = archive.infolist()
         except _READ_FAILURES as error:
             raise InputError(f"{path} is not a whole ZIP archive ({error}). Copy or export it again.") from None
-        unpacked = sum(member.file_size for member in self._zip.infolist())
+        unpacked = sum(member.file_size for member in members)
         if unpacked > MAX_UNPACKED_BYTES:
             raise LimitError(
                 f"{path} unpacks to {unpacked / 2**30:,.0f} GiB, past the limit of {MAX_UNPACKED_BYTES / 2**30:,.0f} "
                 "GiB. Unpack it yourself and pass the folder."
             )
-        self._members = {posixpath.normpath("/" + m.filename.replace("\\", "/")): m for m in self._zip.infolist()}
+        self._members = {posixpath.normpath("/" + m.filename.replace("\\", "/")): m for m in members}
         self._listings: dict[str, dict[str, bool]] = defaultdict(dict)
         for name, member in self._members.items():
             is_folder = member.is_dir()
             while name.strip("/"):
                 name, child = posixpath.split(name)
                 self._listings[name][child], is_folder = is_folder, True
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return _Archive, (self._path,)
 
     def listing(self, folder: str) -> dict[str, bool]:
         return self._listings.get(folder, {})
@@ -97,10 +95,8 @@ class _Archive:
         return self._member(path).file_size
 
     def open(self, path: str) -> IO[bytes]:
-        with self._lock:
-            if self._process != os.getpid():  # a forked child must not share its parent's file position
-                self._zip, self._process = zipfile.ZipFile(self._path), os.getpid()
-            return self._zip.open(self._member(path))
+        with self._zip.held() as archive:
+            return archive.open(self._member(path))
 
     def _member(self, path: str) -> zipfile.ZipInfo:
         if path not in self._members:
@@ -122,7 +118,7 @@ class Entry:
         """Either kind of slash separates, and a name that exists only in another case is found."""
         path = self.path
         relative = relative.replace("\\", "/")
-        if Path(relative).is_absolute():
+        if relative.startswith("/") or relative[1:3] == ":/":
             return Entry(self.store, relative)
         for part in relative.split("/"):
             if part == "..":
@@ -174,6 +170,15 @@ class Entry:
         match = re.compile(pattern, re.IGNORECASE).fullmatch
         keys = {name: found[1] for name in self.store.listing(self.path) if (found := match(name))}
         return {keys[child.name]: child for child in self._children(keys)}
+
+    def holds(self, pattern: str) -> bool:
+        """Whether the whole name of something in this folder matches, in any case."""
+        match = re.compile(pattern, re.IGNORECASE).fullmatch
+        return any(match(name) and not _is_litter(name) for name in self.store.listing(self.path))
+
+    def ancestors(self, count: int) -> list["Entry"]:
+        """This folder and those above it, nearest first."""
+        return [self, *self.parent.ancestors(count - 1)] if count and self.parent != self else [self]
 
     def first(self, *names: str) -> "Entry | None":
         """The first of these that exists."""

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from depthcast.captures.entries import Entry
+from depthcast.captures.exr import decode_exr, exr_size
 from depthcast.errors import DepthcastError, InputError, LimitError
 from depthcast.geometry.camera import checked_size
 
@@ -94,8 +95,6 @@ class ImageFile:
     def size(self) -> tuple[int, int]:
         with self.file.open() as file, decoding(self, "an image"):
             if self.file.suffix == ".exr":
-                from depthcast.captures.exr import exr_size
-
                 return exr_size(file)
             return _npy_size(file) if self.file.suffix == ".npy" else image_size(file)
 
@@ -103,8 +102,6 @@ class ImageFile:
         file = io.BytesIO(self.file.read_bytes())
         with decoding(self, "an image"):
             if self.file.suffix == ".exr":
-                from depthcast.captures.exr import decode_exr
-
                 return decode_exr(file)
             if self.file.suffix != ".npy":
                 return decode_image(file, as_color=self.as_color)

@@ -34,10 +34,15 @@ class Lens:
         if abs(np.log(sx / sy)) > 0.1:
             raise InputError(
                 f"It is {size[0]}×{size[1]}, but its intrinsics describe {self.size[0]}×{self.size[1]}, which is "
-                "another shape. If the image was turned or cropped, give its own with --intrinsics fx,fy,cx,cy."
+                "another shape. Give its own as fx,fy,cx,cy, with --intrinsics or, for colour, --color-intrinsics."
             )
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return replace(self, fx=self.fx * sx, fy=self.fy * sy, cx=cx, cy=cy, skew=self.skew * sx, size=size)
+
+    def sized_as_one_of(self, *sizes: tuple[int, int]) -> "Lens":
+        """For files that omit the size: the one whose centre the principal point is near, if there is one."""
+        near = (size for size in sizes if max(abs(2 * self.cx / size[0] - 1), abs(2 * self.cy / size[1] - 1)) < 0.12)
+        return replace(self, size=next(near, None))
 
     def camera(self, world_from_camera: np.ndarray) -> Camera:
         if self.size is None:
@@ -54,6 +59,9 @@ class Lens:
         if is_color:
             return cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return cv2.remap(image.astype(np.float32), columns, rows, cv2.INTER_NEAREST)
+
+
+PRIMESENSE = Lens(525, 525, 319.5, 239.5, (640, 480))  # what Kinect-era tools assume
 
 
 @lru_cache(maxsize=4)

@@ -26,6 +26,7 @@ class Record:
     confidence: Pixels | None = None
     mask: Pixels | None = None  # black means no depth
     truth: Pixels | None = None
+    truth_lens: Callable[[], Lens] | None = None
     color_lens: Lens | None = None
     color_timestamp: float | None = None  # where colour was exposed at another time than depth
 

@@ -21,7 +21,6 @@ class Encoding:
     depth_unit: float
     depth_is_ray_distance: bool
     best_confidence: int
-    mirrored: bool  # fy is stored negative, and the poses have been mirrored to suit a positive one
     distortion: tuple[float, ...] | None  # replaces the layout's own
 
 
@@ -63,7 +62,8 @@ class Shot:
     def truth(self) -> Frame | None:
         if self.record.truth is None:
             return None
-        lens, camera = self._fit(self._stored_lens(), self.record.truth, self.world_from_camera)
+        lens = self.record.truth_lens() if self.record.truth_lens else self._stored_lens()
+        lens, camera = self._fit(lens, self.record.truth, self.world_from_camera)
         depth_m = lens.undistorted(self._metres(self.record.truth, camera))
         return Frame(camera=camera, depth=depth_m, name=self.record.name, timestamp=self.record.timestamp)
 
@@ -76,17 +76,13 @@ class Shot:
     def _geometry(self) -> tuple[Lens, Camera]:
         if self._fitted is None:
             record, lens = self.record, self._stored_lens()
-            if record.depth is None and record.color is not None and (record.color_lens or lens.size is None):
+            if record.depth is None and record.color is not None:
                 # A frame that is only a query has no depth grid, so it takes the colour image's.
-                pose = self.world_from_camera
-                self._fitted = self._fit(record.color_lens or lens, record.color, pose)
-            else:
-                self._fitted = self._fit(lens, record.depth or record.color, self.world_from_camera)
+                lens = record.color_lens or lens
+            self._fitted = self._fit(lens, record.depth or record.color, self.world_from_camera)
         return self._fitted
 
     def _fit(self, lens: Lens, image: Pixels | None, pose: np.ndarray) -> tuple[Lens, Camera]:
-        if self.encoding.mirrored:
-            lens = replace(lens, fy=-lens.fy, skew=-lens.skew)
         with blaming(image or f"Frame {self.record.name}"):
             if image is not None:
                 lens = lens.fitted(image.size())
@@ -139,8 +135,6 @@ class Shot:
         if record.color is None:
             return None, None
         lens = record.color_lens or self._geometry()[0]
-        if record.color_lens is None and self.encoding.mirrored:
-            lens = replace(lens, fy=-lens.fy, skew=-lens.skew)  # `_fit` mirrors it again
         pose = self.world_from_camera if self.world_from_color is None else self.world_from_color
         lens, camera = self._fit(lens, record.color, pose)
         color = record.color.read()

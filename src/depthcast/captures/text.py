@@ -1,8 +1,10 @@
 """Text files as people save them: JSON, and tables of numbers or words."""
 
 import codecs
+import csv
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,8 +59,11 @@ class Row:
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
 
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
     def number(self, column: int) -> float:
-        cell = self.cells[column] if column < len(self.cells) else ""
+        cell = self.cell(column)
         value = _as_number(cell)
         if value is None:
             cure = "Write decimals with a point." if re.fullmatch(r"[-+\d.,eE]*,[-+\deE]+", cell) else "Mend that line."
@@ -74,6 +79,12 @@ class Row:
             raise InputError(f"{self} holds {len(values)} numbers, not {count} ({meaning}). Mend or remove that line.")
         return values
 
+    def picked(self, columns: list[int]) -> list[float]:
+        try:
+            return [float(self.cells[column]) for column in columns]
+        except (ValueError, IndexError):
+            return [self.number(column) for column in columns]
+
     def has_numbers(self) -> bool:
         return any(_as_number(cell) is not None for cell in self.cells)
 
@@ -87,17 +98,25 @@ def _as_number(cell: str) -> float | None:
 
 
 _COMMENT = re.compile(r"(^|\s)(#|//).*")
+_QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMAS = re.compile(r"\d,\d\S*\s+[-+]?\d")
 
 
 def _cells(line: str) -> list[str]:
-    if ";" in line:
-        cells = line.split(";")
-    elif "," in line and not _DECIMAL_COMMAS.search(line):
-        cells = line.split(",")
+    bare = _QUOTED.sub("", line) if '"' in line else line
+    if ";" in bare:
+        separator = ";"
+    elif "," in bare and not _DECIMAL_COMMAS.search(bare):
+        separator = ","
+    elif bare is line:
+        return line.split()
     else:
-        return [cell.strip('"') for cell in line.split()] if '"' in line else line.split()
-    cells = [cell.strip().strip('"').strip() for cell in cells]
+        separator, line = " ", " ".join(line.split())
+    cells = line.split(separator)
+    if '"' in line:
+        with suppress(csv.Error):  # a cell too long for it, which is then refused as no number
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -114,6 +133,11 @@ def read_rows(file: Entry) -> list[Row]:
     return rows
 
 
+def starts_with(file: Entry, pattern: str) -> bool:
+    """Whether the first line that is not blank or a comment matches."""
+    return any(re.fullmatch(pattern, " ".join(row.cells)) for row in read_rows(file)[:1])
+
+
 def data_rows(file: Entry) -> list[Row]:
     """The rows below any header of words."""
     rows = read_rows(file)
@@ -121,6 +145,12 @@ def data_rows(file: Entry) -> list[Row]:
         if row.has_numbers() or re.match(r"[-+]?\d", row.cells[0]):
             return rows[start:]
     raise InputError(f"{file} holds no numbers. Check that it is the right file, or copy it again.")
+
+
+def header_cells(file: Entry, first: Row) -> list[str]:
+    """The cells of the last line of words above the first row of data. It may be a comment."""
+    above = (line.strip().lstrip("#/") for line in reversed(read_text(file).splitlines()[: first.line - 1]))
+    return next(filter(None, map(_cells, above)), [])
 
 
 def read_numbers(file: Entry, *counts: int) -> np.ndarray:

@@ -4,12 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from depthcast.captures import nerfstudio
-from depthcast.captures.entries import Entry
+from depthcast.captures.entries import ARCHIVE_SUFFIXES, Entry
+from depthcast.captures.layouts import (
+    arkitscenes,
+    folder,
+    hypersim,
+    icl_nuim,
+    polycam,
+    record3d,
+    redwood,
+    replica,
+    ros,
+    scanner_app,
+    scannet,
+    seven_scenes,
+    stray,
+    tum,
+)
 from depthcast.captures.listing import Listing
 from depthcast.captures.options import Options, flag
 from depthcast.errors import InputError
 
 _BAG_OPTIONS = ("depth_topic", "color_topic", "pose_topic", "world_frame")
+_WRAPPING_FOLDERS = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +34,7 @@ class Layout:
     name: str
     matches: Callable[[Entry], bool]
     read: Callable[[Entry, Options], Listing]
+    needs: str
     extra_options: tuple[str, ...] = ()
 
     def refuse_foreign_options(self, options: Options) -> None:
@@ -25,11 +43,50 @@ class Layout:
                 raise InputError(f"{flag(option)} means nothing in the {self.name} layout. Leave it out.")
 
 
-LAYOUTS = (Layout("nerfstudio", nerfstudio.matches, nerfstudio.read),)
+# In the order of detection: those with the most telling files come first.
+LAYOUTS = (
+    Layout("nerfstudio", nerfstudio.matches, nerfstudio.read, "transforms.json"),
+    Layout("3d-scanner-app", scanner_app.matches, scanner_app.read, "frame_00000.json"),
+    Layout("stray-scanner", stray.matches, stray.read, "odometry.csv and depth/"),
+    Layout("record3d", record3d.matches, record3d.read, "metadata and rgbd/, or metadata.json and rgb/"),
+    Layout("polycam", polycam.matches, polycam.read, "keyframes/cameras/"),
+    Layout("arkitscenes", arkitscenes.matches, arkitscenes.read, "lowres_depth/ or lowres_wide.traj"),
+    Layout("hypersim", hypersim.matches, hypersim.read, "_detail/ and images/"),
+    Layout("replica", replica.matches, replica.read, "results/ and traj.txt", ("trajectory",)),
+    Layout("icl-nuim", icl_nuim.matches, icl_nuim.read, "depth/ and a .gt.freiburg file", ("trajectory",)),
+    Layout("tum", tum.matches, tum.read, "depth.txt", ("trajectory",)),
+    Layout("scannet", scannet.matches, scannet.read, "pose/ and intrinsic/intrinsic_depth.txt"),
+    Layout("3dmatch", seven_scenes.matches_3dmatch, seven_scenes.read_3dmatch, "frames and camera-intrinsics.txt"),
+    Layout("7-scenes", seven_scenes.matches, seven_scenes.read, "frame-000000.pose.txt"),
+    Layout("redwood", redwood.matches, redwood.read, "depth/ and a .log file", ("trajectory",)),
+    Layout("ros", ros.matches, ros.read, "a .bag, .mcap or .db3 file", ("trajectory", *_BAG_OPTIONS)),
+    Layout("folder", folder.matches, folder.read, "depth/", ("trajectory",)),
+)
 
 
-def find_layout(root: Entry, format: str | None) -> tuple[Layout, Entry]:
-    for layout in LAYOUTS:
-        if layout.name == format or (format is None and layout.matches(root)):
-            return layout, root
-    raise InputError(f"{root} is in no layout that depthcast knows. Pass --format.")
+def find_layout(path: Entry, format: str | None) -> tuple[Layout, Entry]:
+    """The layout and the capture's own folder, which may lie inside folders that hold nothing else."""
+    candidates = [layout for layout in LAYOUTS if format is None or layout.name == str(format).lower()]
+    names = ", ".join(layout.name for layout in LAYOUTS)
+    if not candidates:
+        raise InputError(f"The format {format!r} is not known. Pass one of: {names}.")
+    root = path
+    for _ in range(_WRAPPING_FOLDERS + 1):
+        for layout in candidates:
+            if layout.matches(root):
+                return layout, root
+        if len(inner := root.folders()) != 1:
+            break
+        root = inner[0]
+
+    inside = [child for child in inner[:20] if any(layout.matches(child) for layout in candidates)]
+    if inside := inside + path.files(ARCHIVE_SUFFIXES):
+        raise InputError(f"{path} is not a capture itself, but holds some. Pass one of them, such as {inside[0]}.")
+    if format is None:
+        raise InputError(
+            f"{path} is in no layout that depthcast knows ({names}). Pass the capture's whole folder, or arrange "
+            "it as depth/, color/, poses.txt and intrinsics.txt: see docs/captures.md."
+        )
+    if path.is_folder() and candidates[0].name in ("icl-nuim", "redwood", "replica"):
+        return candidates[0], path  # their poses may come from --trajectory
+    raise InputError(f"{path} is not in the {format} layout, which has {candidates[0].needs}. Check the path.")

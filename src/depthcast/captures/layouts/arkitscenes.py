@@ -1,0 +1,123 @@
+"""ARKitScenes, raw and 3dod: images named by time, and world-to-camera poses at 10 Hz."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import color_file, image_file
+from depthcast.captures.lens import Lens, whole_size
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options
+from depthcast.captures.poses import Trajectory, nearest_in_time, poses_of_quaternions
+from depthcast.captures.text import data_rows, read_columns, read_numbers
+from depthcast.errors import InputError
+
+_NAME_SLACK_S = 0.0015  # names of one instant differ by up to a millisecond
+_POSE_SLACK_S = 0.005  # as in Apple's loader
+_VENUE_TABLES = ("metadata.csv", "raw_train_val_splits.csv", "3dod_train_val_splits.csv")
+
+Stream = dict[float, Entry]
+
+
+def _frames_folder(root: Entry) -> Entry:
+    return root.first(f"{root.name}_frames") or root
+
+
+def matches(root: Entry) -> bool:
+    return _frames_folder(root).first("lowres_depth", "lowres_wide.traj") is not None
+
+
+def read(root: Entry, options: Options) -> Listing:
+    folder = _frames_folder(root)
+    depths, truths = _stream(folder / "lowres_depth"), _stream(folder / "highres_depth")
+    color_folder = folder.first("lowres_wide", "vga_wide", "wide") or folder / "lowres_wide"
+    colors = _stream(color_folder)
+    frames = dict(depths)
+    for stream in (colors, truths):
+        extra = _matched(frames, list(stream))
+        frames |= {time_s: file for (time_s, file), twin in zip(stream.items(), extra, strict=True) if twin is None}
+    check_frame_count(len(frames), folder)
+    times_s = sorted(frames)
+
+    pincams = _stream(folder.first("lowres_wide_intrinsics") or folder / f"{color_folder.name}_intrinsics", "pincam")
+    if not pincams and options.intrinsics is None:
+        raise InputError(f"{folder} has no lowres_wide_intrinsics. Download that asset too, or pass --intrinsics.")
+    wide_pincams = _stream(folder / "wide_intrinsics", "pincam") if truths else {}
+    streams = (depths, colors, _stream(folder / "confidence"), truths, pincams, wide_pincams)
+    records, skipped = [], []
+    for time_s, *files in zip(times_s, *(_matched(stream, times_s) for stream in streams), strict=True):
+        depth, color, confidence, truth, pincam, wide_pincam = files
+        lens = options.intrinsics or _lazy_lens(pincam or wide_pincam)
+        if lens is None:
+            skipped.append((frames[time_s].stem, "it has no .pincam file"))
+            continue
+        records.append(
+            Record(
+                name=frames[time_s].stem,
+                lens=lens,
+                timestamp=time_s,
+                depth=image_file(depth),
+                color=color_file(color),
+                confidence=image_file(confidence),
+                truth=image_file(truth),
+                truth_lens=_lazy_lens(wide_pincam),
+            )
+        )
+    video_id = frames[times_s[0]].stem.rpartition("_")[0] if frames else ""
+    return Listing(
+        records=records,
+        trajectory=_trajectory(folder),
+        pose_direction="world-to-camera",
+        venue=_venue(folder, video_id),
+        skipped=skipped,
+    )
+
+
+def _stream(folder: Entry, suffix: str = "png") -> Stream:
+    return {float(key): file for key, file in folder.keyed(rf".*_([0-9]{{1,12}}\.[0-9]+)\.{suffix}").items()}
+
+
+def _matched(stream: Stream, times_s: list[float]) -> list[Entry | None]:
+    files = [*stream.values(), None]
+    return [files[index] for index in nearest_in_time(np.array(list(stream)), np.array(times_s), _NAME_SLACK_S)]
+
+
+def _lazy_lens(pincam: Entry | None) -> Callable[[], Lens] | None:
+    return pincam and partial(_read_pincam, pincam)
+
+
+def _read_pincam(file: Entry) -> Lens:
+    width, height, fx, fy, cx, cy = read_numbers(file, 6).tolist()
+    return Lens(fx, fy, cx, cy, whole_size(width, height, file))
+
+
+def _trajectory(folder: Entry) -> Trajectory:
+    file = folder.first("lowres_wide.traj", "color.traj")
+    if file is None:
+        raise InputError(
+            f"{folder / 'lowres_wide.traj'} is missing, so there are no poses. Download that asset too. The upsampling "
+            "subset and a few raw videos have none."
+        )
+    table = np.array([row.numbers(7, "time rx ry rz tx ty tz") for row in data_rows(file)])
+    with np.errstate(all="ignore"):
+        angles = np.linalg.norm(table[:, 1:4], axis=1, keepdims=True)
+        quaternions = np.hstack([table[:, 1:4] * np.sinc(angles / (2 * np.pi)) / 2, np.cos(angles / 2)])
+    return Trajectory(table[:, 0], poses_of_quaternions(table[:, 4:], quaternions), str(file), _POSE_SLACK_S)
+
+
+def _venue(folder: Entry, video_id: str) -> str | None:
+    """The visit id, from the table that the download leaves beside the fold folders."""
+    for ancestor in folder.ancestors(4):
+        if (file := ancestor.first(*_VENUE_TABLES)) is None:
+            continue
+        try:
+            columns, rows = read_columns(file, "video_id", "visit_id")
+        except InputError:
+            continue  # someone else's metadata.csv
+        for row in rows:
+            if row.cell(columns["video_id"]) == video_id:
+                visit = row.cell(columns["visit_id"]).removesuffix(".0")
+                return visit if visit.isdigit() else None
+    return None

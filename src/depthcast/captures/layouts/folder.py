@@ -1,0 +1,112 @@
+"""Plain folders of depth, colour and poses."""
+
+import re
+
+import numpy as np
+
+from depthcast.captures.entries import Entry, numeric_order
+from depthcast.captures.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, ImageFile, color_file, image_file
+from depthcast.captures.lens import Lens
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options, read_lens
+from depthcast.captures.pairing import attach_color_by_time, attach_poses, by_stamp
+from depthcast.captures.pose_files import as_seconds, read_pose, read_pose_file
+from depthcast.errors import InputError
+
+_DEPTH = ("depth", "depths", "depth_images")
+_COLOR = ("color", "colour", "rgb", "images", "image")
+_POSES = ("poses.txt", "poses.csv", "trajectory.txt", "trajectory.csv", "traj.txt", "groundtruth.txt", "poses", "pose")
+_INTRINSICS = (
+    "intrinsics.txt",
+    "intrinsics.csv",
+    "intrinsics.json",
+    "intrinsic.json",
+    "camera_intrinsic.json",
+    "camera.json",
+    "K.txt",
+    "cam_K.txt",
+)
+
+
+def matches(root: Entry) -> bool:
+    return any((root / name).is_folder() for name in _DEPTH)
+
+
+def stored_lens(root: Entry) -> Lens | None:
+    file = root.first(*_INTRINSICS)
+    return file and read_lens(file)
+
+
+def read(root: Entry, options: Options) -> Listing:
+    depths = _stream(root, _DEPTH, DEPTH_SUFFIXES)
+    if not depths:
+        raise InputError(f"{root} has no depth images ({', '.join(DEPTH_SUFFIXES)}) in depth/. Check the path.")
+    colors = _stream(root, _COLOR, COLOR_SUFFIXES)
+    lens = options.intrinsics or stored_lens(root)
+    if lens is None:
+        raise InputError(f"{root} has no intrinsics. Pass --intrinsics fx,fy,cx,cy, or save them as intrinsics.txt.")
+    pose_source = options.trajectory or root.first(*_POSES)
+    if pose_source is None:
+        raise InputError(f"{root} has no poses. Pass --trajectory FILE, or save them as poses.txt or in poses/.")
+
+    listing = Listing(records=[], depth_unit=options.depth_unit or _depth_unit(next(iter(depths.values()))))
+    times_s, color_times_s = _times(depths), _times(colors)
+    if times_s is None and colors and not colors.keys() & depths.keys():
+        colors = _renamed(colors, depths, root, listing)
+    keys = list(depths) if times_s is not None else sorted(depths | colors, key=numeric_order)
+    confidences, masks = _stream(root, ("confidence",), (".png", ".npy")), _stream(root, ("mask", "masks"), (".png",))
+    listing.records = [
+        Record(
+            name=(depths.get(key) or colors[key]).stem,
+            lens=lens,
+            timestamp=None if times_s is None else float(times_s[position]),
+            depth=image_file(depths.get(key)),
+            color=color_file(colors.get(key)),
+            confidence=image_file(confidences.get(key)),
+            mask=image_file(masks.get(key)),
+        )
+        for position, key in enumerate(keys)
+    ]
+    if times_s is not None and color_times_s is not None:
+        attach_color_by_time(
+            listing.records, [ImageFile(file, as_color=True) for file in colors.values()], color_times_s
+        )
+
+    if pose_source.is_folder():
+        files = by_stamp(pose_source.files([".txt", ".csv"]))
+        for key, record in zip(keys, listing.records, strict=True):
+            record.pose, record.pose_file = read_pose(files[key]) if key in files else None, files.get(key)
+    elif (poses := read_pose_file(pose_source)).stamps is not None and times_s is not None:
+        listing.trajectory = poses.trajectory()
+    else:
+        listing.warnings += attach_poses(listing.records, keys, poses)
+    return listing
+
+
+def _stream(root: Entry, names: tuple[str, ...], suffixes: tuple[str, ...]) -> dict[str, Entry]:
+    folder = root.first(*names)
+    files = folder.files(suffixes) if folder else []
+    check_frame_count(len(files), folder)
+    return by_stamp(files)
+
+
+def _depth_unit(first: Entry) -> float:
+    """Integers are millimetres, and floats are metres."""
+    return 1.0 if first.suffix not in (".png", ".pgm") and ImageFile(first).read().dtype.kind == "f" else 0.001
+
+
+def _times(files: dict[str, Entry]) -> np.ndarray | None:
+    """Names are times if they have decimals, or are as large as Unix times. Otherwise they count frames."""
+    if files and all(re.fullmatch(r"[0-9]*\.[0-9]+|[0-9]{10,}", key) for key in files):
+        return as_seconds(np.array([float(key) for key in files]))
+    return None
+
+
+def _renamed(colors: dict[str, Entry], depths: dict[str, Entry], root: Entry, listing: Listing) -> dict[str, Entry]:
+    if len(colors) != len(depths):
+        raise InputError(
+            f"{root} has {len(depths)} depth and {len(colors)} colour images, whose names share no number, so they "
+            "cannot be paired. Give the images of a frame the same number."
+        )
+    listing.warnings.append("The names of colour and depth images share no number, so they were paired in order.")
+    return dict(zip(depths, colors.values(), strict=True))

@@ -1,0 +1,38 @@
+"""Redwood and Open3D: folders of images, and a .log file of poses."""
+
+from dataclasses import replace
+
+from depthcast.captures.entries import Entry
+from depthcast.captures.layouts import folder
+from depthcast.captures.lens import PRIMESENSE
+from depthcast.captures.listing import Listing
+from depthcast.captures.options import Options
+from depthcast.captures.text import starts_with
+from depthcast.errors import InputError
+
+_LOG_START = r"\d+ \d+ \d+"
+
+
+def _logs(root: Entry) -> list[Entry]:
+    """Open3D's reconstruction system leaves its path in scene/. Other programs' .log files are passed over."""
+    files = root.files([".log"]) + (root / "scene").files(["trajectory.log"])
+    return [file for file in files if "traj" in file.name.lower() or starts_with(file, _LOG_START)]
+
+
+def matches(root: Entry) -> bool:
+    return (root / "depth").is_folder() and bool(_logs(root))
+
+
+def read(root: Entry, options: Options) -> Listing:
+    logs = [options.trajectory] if options.trajectory else _logs(root)
+    logs = [log for log in logs if log.name.lower() == "trajectory.log"][:1] or logs
+    if len(logs) != 1:
+        raise InputError(f"{root} holds {len(logs)} .log files of poses. Name the one to use with --trajectory FILE.")
+    lens = options.intrinsics or folder.stored_lens(root)
+    listing = folder.read(root, replace(options, trajectory=logs[0], intrinsics=lens or PRIMESENSE))
+    if lens is None:
+        listing.warnings.append(
+            f"{root} has no intrinsics, so Redwood's fx = fy = 525 at 640×480 is assumed. If that is wrong, pass "
+            "--intrinsics fx,fy,cx,cy."
+        )
+    return listing

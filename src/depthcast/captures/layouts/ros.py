@@ -1,0 +1,204 @@
+"""ROS 1 bags, ROS 2 bags and MCAP files, from a ROS driver or from RealSense Viewer."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depthcast.captures.bags.bag import Bag
+from depthcast.captures.bags.messages import BagImage, is_float, lens_of_info, size_of
+from depthcast.captures.bags.tf import Tree, frame_name, pose_values, stamp_s, trajectory_of
+from depthcast.captures.bags.topics import POSE_TYPES, TF_TYPES, image_topics, info_topic, named_topic
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import blaming
+from depthcast.captures.lens import Lens
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options
+from depthcast.captures.pairing import attach_color_by_time
+from depthcast.captures.pose_files import read_pose_file
+from depthcast.captures.poses import Trajectory
+from depthcast.errors import InputError
+from depthcast.geometry.camera import checked_pose
+
+_SUFFIXES = (".bag", ".mcap", ".db3")
+
+
+@dataclass
+class _Stream:
+    """The images of one topic."""
+
+    topic: str
+    first: Any
+    size: tuple[int, int]
+    frame: str
+    images: list[BagImage] = field(default_factory=list)
+    times_s: list[float] = field(default_factory=list)
+
+
+@dataclass
+class _Recording:
+    bag: Bag
+    depth: _Stream
+    color: _Stream | None
+    tree: Tree
+    poses: dict[str, list[tuple[float, ...]]]  # by topic: time x y z qx qy qz qw
+
+
+def matches(root: Entry) -> bool:
+    if root.is_file():
+        return root.suffix in _SUFFIXES
+    return root.holds(r".*\.(bag|(mcap|db3)(\.zstd)?)") and not (root / "depth").is_folder()
+
+
+def read(root: Entry, options: Options) -> Listing:
+    recording = _scanned(_opened(root), options)
+    bag, depth, color = recording.bag, recording.depth, recording.color
+    listing = Listing(records=[], depth_unit=_depth_unit(bag, depth))
+    lens = options.intrinsics or _lens(bag, depth, listing)
+    if lens is None:
+        raise InputError(f"{bag} has no camera_info beside {depth.topic}. Record it too, or pass --intrinsics.")
+    listing.records = [
+        Record(name=f"{time_s:.6f}", lens=lens, timestamp=time_s, depth=image)
+        for time_s, image in zip(depth.times_s, depth.images, strict=True)
+    ]
+    if color is not None:
+        attach_color_by_time(listing.records, color.images, np.array(color.times_s))
+        color_lens = options.color_intrinsics or _lens(bag, color, listing)
+        for record in listing.records:
+            record.color_lens = None if color_lens == lens else color_lens
+        if options.color_from_depth is None:
+            listing.color_from_depth = _color_from_depth(recording, color, listing)
+        if not any(record.color for record in listing.records):
+            listing.warnings.append(f"No image of {color.topic} is near a depth image in time, so there is no colour.")
+    if options.trajectory is not None:
+        listing.trajectory = read_pose_file(options.trajectory).trajectory()
+    else:
+        listing.trajectory = _recorded_poses(recording, options, listing)
+    return listing
+
+
+def _opened(root: Entry) -> Bag:
+    if not root.on_disk:
+        raise InputError(f"{root} holds a ROS bag, which cannot be read inside an archive. Unpack it first.")
+    files = [root] if root.is_file() or (root / "metadata.yaml").is_file() else root.files(_SUFFIXES)
+    if len({file.stem.rstrip("0123456789") + file.suffix for file in files}) != 1:
+        raise InputError(f"{root} holds no bag that can be read, or several. Pass one file, or one ROS 2 bag's folder.")
+    if odd := [file for file in files if file.is_file() and not file.name.endswith(_SUFFIXES)]:
+        raise InputError(f"{odd[0]} has its extension in capitals, which rosbags does not read. Rename it.")
+    return Bag([Path(file.path) for file in files], str(root))
+
+
+def _scanned(bag: Bag, options: Options) -> _Recording:
+    """One pass over the bag, which keeps the times of the images and all of the poses."""
+    depth_topic, color_topic = image_topics(bag, options)
+    check_frame_count(bag.counts[depth_topic], bag)
+    streams = {}
+    for topic in filter(None, (depth_topic, color_topic)):
+        first = bag.message(topic)
+        streams[topic] = _Stream(topic, first, size_of(first, f"{bag}!{topic}"), frame_name(first.header.frame_id))
+    pose_topics = [] if options.trajectory else bag.topics(*POSE_TYPES)
+    if options.pose_topic is not None:
+        if options.trajectory is not None:
+            raise InputError("--pose-topic and --trajectory both name the poses. Pass one of them.")
+        named = named_topic(bag, options.pose_topic, POSE_TYPES + TF_TYPES, "--pose-topic")
+        pose_topics = [named] if named in pose_topics else []
+
+    recording = _Recording(
+        bag, streams[depth_topic], streams.get(color_topic or ""), Tree(f"{bag}!/tf"), {t: [] for t in pose_topics}
+    )
+    seen: Counter[tuple[str, int]] = Counter()
+    for topic, logged_ns, content in bag.scan(list(streams), pose_topics + bag.topics(*TF_TYPES)):
+        if (stream := streams.get(topic)) is not None:
+            image = BagImage(bag, topic, logged_ns, seen[topic, logged_ns], stream.size, as_color=topic != depth_topic)
+            seen[topic, logged_ns] += 1
+            stream.images.append(image)
+            stream.times_s.append(content or logged_ns / 1e9)
+        elif topic in recording.poses:
+            pose = content.transform if hasattr(content, "transform") else getattr(content.pose, "pose", content.pose)
+            recording.poses[topic].append((stamp_s(content.header, logged_ns), *pose_values(pose)))
+        else:
+            recording.tree.add(content, logged_ns, static="static" in topic)
+    return recording
+
+
+def _depth_unit(bag: Bag, depth: _Stream) -> float:
+    if is_float(depth.first):
+        return 1.0
+    sensor = depth.topic.partition("/Depth_")[0]
+    for topic in (f"{sensor}/option/Depth Units/value", f"{sensor}/option/Depth_Units/value"):
+        if bag.types.get(topic) == "Float32" and 0 < (unit := float(f"{bag.message(topic).data:.6g}")) <= 1:
+            return unit
+    return 0.001
+
+
+def _lens(bag: Bag, stream: _Stream, listing: Listing) -> Lens | None:
+    topic = info_topic(bag, stream.topic)
+    return None if topic is None else lens_of_info(bag.message(topic), stream.topic, f"{bag}!{topic}", listing.warnings)
+
+
+def _color_from_depth(recording: _Recording, color: _Stream, listing: Listing) -> np.ndarray | None:
+    bag, depth = recording.bag, recording.depth
+    # RealSense Viewer gives each stream's transform from one reference.
+    references = [stream.topic.removesuffix("image/data") + "tf/0" for stream in (color, depth)]
+    if all(bag.types.get(topic) == "Transform" for topic in references):
+        samples = [(0.0, *pose_values(bag.message(topic))) for topic in references]
+        with blaming(f"{bag}!{references[0]}"):
+            color_from_reference, depth_from_reference = map(checked_pose, trajectory_of(samples, "").poses)
+        return color_from_reference @ np.linalg.inv(depth_from_reference)
+    if color.frame == depth.frame or "aligned_depth_to_color" in depth.topic:
+        return None
+    if (fixed := recording.tree.fixed(color.frame, depth.frame)) is not None:
+        return fixed
+    for topic in bag.topics("Extrinsics"):
+        if topic.endswith("/depth_to_color") and depth.topic.startswith(topic.partition("/extrinsics/")[0] + "/"):
+            message, pose = bag.message(topic), np.eye(4)
+            pose[:3, :3], pose[:3, 3] = np.reshape(message.rotation, (3, 3)).T, message.translation
+            with blaming(f"{bag}!{topic}"):
+                return checked_pose(pose)
+    listing.warnings.append(
+        f"{bag} does not say where {color.frame} is from {depth.frame}, so colour is placed only roughly. "
+        "Record /tf_static too, or pass --color-from-depth."
+    )
+    return None
+
+
+def _recorded_poses(recording: _Recording, options: Options, listing: Listing) -> Trajectory:
+    """From tf where the camera moves in it, and else from the one topic of poses."""
+    bag, tree, camera = recording.bag, recording.tree, recording.depth.frame
+    world = frame_name(options.world_frame or tree.root_of(camera))
+    moves_in_tf = tree.connects(world, camera) and tree.fixed(world, camera) is None
+    if not recording.poses or (moves_in_tf and options.pose_topic is None):
+        if not moves_in_tf:
+            raise InputError(
+                f"{bag} has no poses for the camera: in tf, {camera!r} does not move in {world!r} (the frames are: "
+                f"{', '.join(tree.frames()) or 'none'}). Pass --trajectory FILE, --pose-topic or --world-frame."
+            )
+        return tree.trajectory(world, camera, options.gap_s)
+    if len(recording.poses) > 1:
+        raise InputError(f"{bag} has several topics of poses: {', '.join(recording.poses)}. Choose with --pose-topic.")
+
+    [(topic, samples)] = recording.poses.items()
+    first = bag.message(topic)
+    parent, body = frame_name(first.header.frame_id), frame_name(getattr(first, "child_frame_id", ""))
+    if options.body_from_camera is None and not body:
+        listing.warnings.append(
+            f"{topic} does not say what its poses are of, so they were taken as the depth camera's, with z forward. "
+            "If they are a body's, pass --body-from-camera."
+        )
+    if options.body_from_camera is not None or not body:
+        return trajectory_of(samples, f"{bag}!{topic}")
+    if not tree.connects(body, camera):
+        raise InputError(
+            f"{bag}: {topic} gives the poses of {body!r}, and tf does not say where {camera!r} is on it. "
+            "Record /tf_static too, or pass --body-from-camera x,y,z,qx,qy,qz,qw."
+        )
+    if (body_from_camera := tree.fixed(body, camera)) is not None and options.world_frame is None:
+        listing.body_from_camera = body_from_camera
+        return trajectory_of(samples, f"{bag}!{topic}")
+    tree.replace(parent, body, samples)
+    world = frame_name(options.world_frame or parent)
+    if not tree.connects(world, camera):
+        raise InputError(f"{bag}: tf does not link {world!r} to {camera!r}. Pass another --world-frame.")
+    return tree.trajectory(world, camera, options.gap_s)

@@ -1,0 +1,52 @@
+"""ScanNet as its SensReader exports it."""
+
+import re
+
+import numpy as np
+
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import color_file, image_file
+from depthcast.captures.lens import Lens, lens_of_matrix
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options
+from depthcast.captures.pairing import in_number_order
+from depthcast.captures.pose_files import read_pose
+from depthcast.captures.text import read_numbers
+
+
+def matches(root: Entry) -> bool:
+    return (root / "intrinsic/intrinsic_depth.txt").is_file()
+
+
+def read(root: Entry, options: Options) -> Listing:
+    poses = (root / "pose").keyed(r"([0-9]{1,9})\.txt")
+    depths = (root / "depth").keyed(r"([0-9]{1,9})\.png")
+    colors = (root / "color").keyed(r"([0-9]{1,9})\.(?:jpe?g|png)")
+    keys = in_number_order(depths, colors)
+    check_frame_count(len(keys), root)
+    lens = options.intrinsics or _lens(root / "intrinsic/intrinsic_depth.txt")
+    color_lens = options.color_intrinsics or (_lens(root / "intrinsic/intrinsic_color.txt") if colors else None)
+    records = [
+        Record(
+            name=key,
+            lens=lens,
+            color_lens=color_lens,
+            pose=read_pose(poses[key]) if key in poses else None,
+            pose_file=poses.get(key),
+            depth=image_file(depths.get(key)),
+            color=color_file(colors.get(key)),
+        )
+        for key in keys
+    ]
+    warnings = [
+        f"{file} is not the identity, and was not applied. If colour is misplaced, pass --color-from-depth."
+        for file in (root / "intrinsic").keyed(r"extrinsic_(color|depth)\.txt").values()
+        if options.color_from_depth is None and not np.allclose(read_pose(file), np.eye(4), atol=1e-4)
+    ]
+    scene = re.fullmatch(r"scene([0-9]{4})_[0-9]{2}", root.name)
+    return Listing(records=records, venue=scene[1] if scene else None, warnings=warnings)
+
+
+def _lens(file: Entry) -> Lens:
+    """An export at another image size leaves K as it was for the sensor."""
+    return lens_of_matrix(read_numbers(file, 16, 9), file).sized_as_one_of((640, 480), (1296, 968))

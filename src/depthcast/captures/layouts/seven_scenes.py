@@ -1,0 +1,71 @@
+"""7-Scenes, and 3DMatch, which adds a file of intrinsics to the same layout."""
+
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import color_file, image_file
+from depthcast.captures.lens import Lens
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options, read_lens
+from depthcast.captures.pairing import in_number_order
+from depthcast.captures.pose_files import read_pose
+
+_DEPTH_LENS = Lens(585, 585, 320, 240, (640, 480))
+_COLOR_LENS = Lens(525, 525, 320, 240, (640, 480))
+_POSE = r"frame-([0-9]{1,9})\.pose\.txt"
+
+
+def _sequences(root: Entry) -> list[Entry]:
+    if root.holds(_POSE):
+        return [root]
+    return [folder for folder in root.folders() if folder.name.lower().startswith("seq") and folder.holds(_POSE)]
+
+
+def _calibration(root: Entry) -> Entry | None:
+    return root.first("camera-intrinsics.txt", "../camera-intrinsics.txt")
+
+
+def matches(root: Entry) -> bool:
+    return bool(_sequences(root))
+
+
+def matches_3dmatch(root: Entry) -> bool:
+    return matches(root) and _calibration(root) is not None
+
+
+def read(root: Entry, options: Options) -> Listing:
+    listing = _listing(root, options.intrinsics or _DEPTH_LENS, None if options.intrinsics else _COLOR_LENS)
+    if options.intrinsics is None and options.color_from_depth is None:
+        listing.warnings.append(
+            "7-Scenes has no calibration between colour and depth, so colour is placed only roughly. If you have one, "
+            "pass --color-intrinsics and --color-from-depth."
+        )
+    return listing
+
+
+def read_3dmatch(root: Entry, options: Options) -> Listing:
+    lens = options.intrinsics or read_lens(_calibration(root) or root / "camera-intrinsics.txt")
+    from_seven_scenes = (lens.fx, lens.fy, lens.cx, lens.cy) == (585, 585, 320, 240)
+    return _listing(root, lens, _COLOR_LENS if from_seven_scenes else None)
+
+
+def _listing(root: Entry, lens: Lens, color_lens: Lens | None) -> Listing:
+    records: list[Record] = []
+    for sequence in _sequences(root):
+        poses = sequence.keyed(_POSE)
+        check_frame_count(len(records) + len(poses), root)
+        depths = sequence.keyed(r"frame-([0-9]{1,9})\.depth\.png")
+        colors = sequence.keyed(r"frame-([0-9]{1,9})\.color\.(?:png|jpe?g)")
+        prefix = "" if sequence == root else f"{sequence.name}_"
+        records += [
+            Record(
+                name=f"{prefix}frame-{key}",
+                lens=lens,
+                color_lens=color_lens,
+                pose=read_pose(poses[key]) if key in poses else None,
+                pose_file=poses.get(key),
+                depth=image_file(depths.get(key)),
+                color=color_file(colors.get(key)),
+            )
+            for key in in_number_order(depths, colors)
+        ]
+    scene = root.parent if root.name.lower().startswith("seq") else root
+    return Listing(records=records, venue=scene.name or None)

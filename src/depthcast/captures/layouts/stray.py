@@ -1,0 +1,90 @@
+"""Stray Scanner: a video, depth images, and a CSV row for each frame."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import image_file
+from depthcast.captures.layouts.arkit import sized_for_color
+from depthcast.captures.lens import Lens, lens_of_matrix
+from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.options import Options
+from depthcast.captures.pairing import by_stamp
+from depthcast.captures.poses import poses_of_quaternions
+from depthcast.captures.text import Row, read_columns, read_numbers
+from depthcast.captures.video import Video, VideoFrame
+from depthcast.errors import InputError
+
+_COLUMNS = ("timestamp", "frame", "x", "y", "z", "qx", "qy", "qz", "qw")
+_LENS_COLUMNS = ("fx", "fy", "cx", "cy")
+
+
+def matches(root: Entry) -> bool:
+    return (root / "odometry.csv").is_file() and root.first("camera_matrix.csv", "rgb.mp4") is not None
+
+
+def read(root: Entry, options: Options) -> Listing:
+    file = root / "odometry.csv"
+    columns, rows = read_columns(file, *_COLUMNS)
+    check_frame_count(len(rows), file)
+    table = np.array([row.picked([columns[name] for name in _COLUMNS]) for row in rows]).reshape(-1, len(_COLUMNS))
+    poses = poses_of_quaternions(table[:, 2:5], table[:, 5:])
+    depths = by_stamp((root / "depth").files((".png", ".npy")))
+    confidences = by_stamp((root / "confidence").files((".png", ".npy")))
+    video = Video(root / "rgb.mp4") if (root / "rgb.mp4").is_file() else None
+    lens_of = _lens_reader(root, columns)
+
+    records: dict[int, Record] = {}
+    for row, (time_s, frame), pose in zip(rows, table[:, :2].tolist(), poses, strict=True):
+        if not (frame.is_integer() and 0 <= frame < 1e9) or int(frame) in records:
+            raise InputError(f"{row}: the frame number {frame:g} is repeated, or is not a whole number. Mend it.")
+        key = str(int(frame))
+        records[int(frame)] = Record(
+            name=key.zfill(6),
+            lens=options.intrinsics or sized_for_color(lens_of(row), video and video.size, row),
+            pose=pose,
+            pose_file=file,
+            timestamp=time_s,
+            depth=image_file(depths.pop(key, None)),
+            confidence=image_file(confidences.get(key)),
+        )
+    unposed = [(depth.stem, f"it has no row in {file.name}") for depth in depths.values()]
+    count = max(max(records, default=-1) + 1, len(records) + len(unposed))
+    warnings = (
+        _attach_video(records, video, count) if video else [f"{root / 'rgb.mp4'} is missing: there is no colour."]
+    )
+    return Listing(records=list(records.values()), skipped=unposed, warnings=warnings)
+
+
+def _lens_reader(root: Entry, columns: dict[str, int]) -> Callable[[Row], Lens]:
+    """Each row's own intrinsics. Older files have only the last frame's."""
+    positions = [columns[name] for name in _LENS_COLUMNS if name in columns]
+    last: list[Lens] = []
+
+    def lens_of(row: Row) -> Lens:
+        if len(positions) == 4 and any(row.cell(column) for column in positions):
+            fx, fy, cx, cy = row.picked(positions)
+            return Lens(fx, fy, cx, cy)
+        if not last:
+            file = root / "camera_matrix.csv"
+            last.append(lens_of_matrix(read_numbers(file, 9), file))
+        return last[0]
+
+    return lens_of
+
+
+def _attach_video(records: dict[int, Record], video: Video, count: int) -> list[str]:
+    lost = count - video.length
+    mismatch = f"{video.file} holds {video.length} frames, but the poses and depth images number {count}."
+    if lost not in (0, 1):
+        return [f"{mismatch} They cannot be paired, so colour is left out."]
+    for frame, record in records.items():
+        if frame >= lost:
+            record.color = VideoFrame(video, frame - lost)
+    if lost:
+        return [
+            f"{mismatch} The app stamps its first frame before the video's start, so that one is taken to be lost: "
+            "frame 0 has no colour, and frame N has the video's frame N − 1."
+        ]
+    return []
