@@ -34,7 +34,7 @@ def local_origin_m(points_m: np.ndarray) -> np.ndarray:
 
 def write_vertices(path: Path, columns: Mapping[str, np.ndarray], origin_m: np.ndarray, overwrite: bool) -> None:
     """Write a binary little-endian PLY file with one property a column, in the columns' own types."""
-    rows = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    rows = np.rec.fromarrays(list(columns.values()), dtype=[(name, values.dtype) for name, values in columns.items()])
     # No comment unless it is needed, since the simplest viewers cannot skip one.
     comments = [f"depthcast {ORIGIN_VERSION} origin_m {' '.join(map(str, origin_m))}"] if origin_m.any() else []
     with atomic_file(Path(path), overwrite=overwrite) as file:
@@ -67,7 +67,7 @@ def read_ply(path: str | Path) -> Gaussians:
     """Read by property name: any order, byte order or number type, with or without normals."""
     ply = _parse(Path(path))
     rows = ply["vertex"].data if "vertex" in ply else np.zeros(0, [])
-    present = {name for name in rows.dtype.names if rows.dtype[name].kind in "fiu"}
+    present = {name for name in rows.dtype.names or () if rows.dtype[name].kind in "fiu"}
     rest_count = sum(name.startswith("f_rest_") for name in present)
     rest = _rest_names(rest_count)
     if missing := [name for name in (*_MEANS, *_DC, *rest, "opacity", *_SCALES, *_ROTATION) if name not in present]:

@@ -1,0 +1,76 @@
+"""From CAPTURE|SCENE and flags to fitted scenes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from depthcast.captures import load
+from depthcast.captures.capture import Capture
+from depthcast.captures.choose import choose_for_capture
+from depthcast.cli.parsing import checked_indices
+from depthcast.cli.terminal import counted, progress_bar, warn
+from depthcast.errors import InputError, LimitError
+from depthcast.limits import MAX_FIT_FRAMES
+from depthcast.scene import Scene, fit, load_scene
+
+_SCENE_SUFFIX = ".depthcast"
+
+
+def is_scene_file(path: Path) -> bool:
+    return path.suffix.lower() == _SCENE_SUFFIX and not path.is_dir()
+
+
+def open_scene(path: Path, settings: dict[str, Any], unused: dict[str, Any]) -> Scene:
+    """A scene is fitted already, so flags that would shape a fit are refused, not ignored."""
+    for name, value in (settings | unused).items():
+        if name not in ("device", "method") and value is not None:
+            raise typer.BadParameter(
+                f"it has no effect on {path}, which is fitted already. Pass the capture instead.",
+                param_hint=f"--{name.replace('_', '-')}",
+            )
+    scene = load_scene(path, device=settings.get("device", "cpu"))
+    if settings.get("method", method := scene.info["settings"]["method"]) != method:
+        raise typer.BadParameter(f"{path} was fitted with {method}. Pass the capture instead.", param_hint="--method")
+    return scene
+
+
+def capture_warnings(capture: Capture) -> list[str]:
+    if not capture.skipped:
+        return list(capture.warnings)
+    name, reason = capture.skipped[0]
+    skipped = f"Skipped {counted(len(capture.skipped), 'frame')}, such as {name}: {reason.rstrip('.')}."
+    return [*capture.warnings, f"{skipped} Indices do not count them. `depthcast check` lists them all."]
+
+
+def named_inputs(capture: Capture, spans: list[range], path: Path) -> list[int]:
+    inputs = checked_indices(spans, "--inputs", len(capture), path)
+    if len(inputs) > MAX_FIT_FRAMES:
+        raise LimitError(f"--inputs names {len(inputs):,} frames, past the limit of {MAX_FIT_FRAMES}. Name fewer.")
+    if not capture.has_depth[inputs].any():
+        raise InputError(f"None of the --inputs has depth in {path}. `depthcast check` lists the frames that do.")
+    return inputs
+
+
+def fit_inputs(
+    capture: Capture, settings: dict[str, Any], inputs: list[int], on_share: Callable[[float], None]
+) -> Scene:
+    on_share(0)
+    return fit([capture[index] for index in inputs], **settings, progress=lambda done, total: on_share(done / total))
+
+
+def fit_capture(
+    path: Path, spans: list[range] | None, count: int, settings: dict[str, Any], reader: dict[str, Any]
+) -> tuple[Scene, list[int]]:
+    """One scene for a whole capture, and the indices of its frames. Prints progress and warnings."""
+    capture = load(path, **reader)
+    for message in capture_warnings(capture):
+        warn(message)
+    with progress_bar() as report:
+        inputs = choose_for_capture(capture, count) if spans is None else named_inputs(capture, spans, path)
+        doing = f"Fitting {counted(len(inputs), 'frame')}"
+        scene = fit_inputs(capture, settings, inputs, lambda share: report(doing, share))
+    for message in scene.warnings:
+        warn(message)
+    return scene, inputs

@@ -1,0 +1,50 @@
+"""A prediction beside the truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from depthcast.export.images import INTERVAL_LEVEL
+from depthcast.geometry.camera import Camera, project_points, world_points
+from depthcast.geometry.frame import Frame
+from depthcast.readout.prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Maps on the truth's own pixel grid, so that truth is never resampled. They are NaN where it is missing."""
+
+    truth_m: np.ndarray
+    relative_error: np.ndarray
+    score: dict[str, float | None]
+
+
+def compare(prediction: Prediction, camera: Camera, truth: Frame) -> Comparison | None:
+    """Score each true point against the predicted pixel that it falls in. None if there is no such point."""
+    if truth.depth is None:
+        return None
+    u, v, truth_m = project_points(camera, world_points(truth.camera, truth.depth))
+    column, row = np.floor(u + 0.5), np.floor(v + 0.5)
+    valid = (truth.depth > 0) & (truth_m > 0) & (column >= 0) & (column < camera.width)
+    valid &= (row >= 0) & (row < camera.height)
+    if not valid.any():
+        return None
+    pixels, true_m = (row[valid].astype(int), column[valid].astype(int)), truth_m[valid]
+    errors, observed = np.abs(prediction.depth[pixels] - true_m) / true_m, prediction.observed[pixels]
+    score = {
+        "pixels": len(errors),
+        "absrel": _mean(errors),
+        "absrel_observed": _mean(errors[observed]),
+        "absrel_filled": _mean(errors[~observed]),
+        "interval_coverage": None,
+    }
+    if prediction.uncertainty is not None:
+        low_m, high_m = prediction.interval(INTERVAL_LEVEL)
+        score["interval_coverage"] = _mean((low_m[pixels] <= true_m) & (true_m <= high_m[pixels]))
+    relative_error = np.full(valid.shape, np.nan)
+    relative_error[valid] = errors
+    return Comparison(np.where(valid, truth_m, np.nan), relative_error, score)
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

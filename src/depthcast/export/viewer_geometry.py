@@ -1,0 +1,76 @@
+"""A scene in the terms of the browser, whose numbers are 32 and 16 bits wide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from scipy.special import expit
+
+from depthcast.geometry.camera import Camera, centre, resized_camera
+from depthcast.geometry.view import View, median_depth_m
+from depthcast.splat.gaussians import SH_C0, Gaussians
+
+MAX_SPLATS_SHOWN = 1_500_000
+_PREVIEW_SIDE_PX = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The page's frame: the world's axes and metres, about an origin among the cameras."""
+
+    origin_m: np.ndarray
+    up: np.ndarray
+    depth_m: float  # a typical one, which sizes the markers
+
+    @staticmethod
+    def around(views: Sequence[View]) -> "Stage":
+        poses = np.stack([view.camera.world_from_camera for view in views])
+        # Captures do not say which way is up. Take the world axis that is most upward and least sideways in the images.
+        axes = np.r_[np.eye(3), -np.eye(3)]
+        fitness = (-poses[:, :3, 1] @ axes.T - np.abs(poses[:, :3, 0] @ axes.T)).mean(axis=0)
+        return Stage(np.median(poses[:, :3, 3], axis=0), axes[fitness.argmax()], median_depth_m(views))
+
+    def pose(self, camera: Camera) -> dict[str, np.ndarray]:
+        wxyz = np.roll(Rotation.from_matrix(camera.world_from_camera[:3, :3].copy()).as_quat(), 1)
+        return {"wxyz": wxyz, "position": centre(camera) - self.origin_m}
+
+    def world_from_camera(self, wxyz: np.ndarray, position: np.ndarray) -> np.ndarray:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = Rotation.from_quat(np.roll(wxyz, -1)).as_matrix(), position + self.origin_m
+        return pose
+
+    def frustum(self, camera: Camera, size: float = 1.0) -> dict[str, float]:
+        return {
+            "fov": float(2 * np.arctan(camera.height / 2 / camera.K[1, 1])),
+            "aspect": float(camera.width / camera.K[0, 0] * camera.K[1, 1] / camera.height),
+            "scale": 0.04 * size * self.depth_m,
+            "thickness": 0.002 * size * self.depth_m,
+        }
+
+
+def preview_lens(camera: Camera) -> Camera:
+    """The camera without skew, at a size that predicts quickly."""
+    shrink = min(1.0, _PREVIEW_SIDE_PX / max(camera.width, camera.height))
+    small = resized_camera(camera, max(1, round(shrink * camera.width)), max(1, round(shrink * camera.height)))
+    return replace(small, K=small.K * [[1, 0, 1], [0, 1, 1], [0, 0, 1]])
+
+
+def splat_arrays(gaussians: Gaussians, stage: Stage, size: float) -> dict[str, Any]:
+    """The arguments of viser's `add_gaussian_splats`, with every σ multiplied by `size`."""
+    if len(gaussians) > MAX_SPLATS_SHOWN:
+        size *= np.sqrt(len(gaussians) / MAX_SPLATS_SHOWN)
+        gaussians = gaussians.subset(np.random.default_rng(0).choice(len(gaussians), MAX_SPLATS_SHOWN, replace=False))
+    sigmas_m = size * np.exp(gaussians.log_scales.astype(np.float64))
+    # viser sends covariances as float16, where a millimetre squared is nearly zero. So send them in larger numbers.
+    units_a_metre = 0.25 / float(np.median(sigmas_m.max(axis=1)))
+    rotations = Rotation.from_quat(np.roll(gaussians.quats_wxyz, -1, axis=1)).as_matrix()
+    axes = rotations * np.minimum(sigmas_m * units_a_metre, 200)[:, None, :]
+    return {
+        "centers": (gaussians.means_m - stage.origin_m) * units_a_metre,
+        "covariances": axes @ axes.transpose(0, 2, 1),
+        "rgbs": np.clip(0.5 + SH_C0 * gaussians.sh[:, 0], 0, 1),
+        "opacities": expit(gaussians.opacity_logits)[:, None],
+        "scale": 1 / units_a_metre,
+    }
