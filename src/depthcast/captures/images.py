@@ -112,8 +112,8 @@ class ImageFile:
 
 
 def image_file(file: Entry | None) -> ImageFile | None:
-    return file and ImageFile(file)
+    return ImageFile(file) if file else None
 
 
 def color_file(file: Entry | None) -> ImageFile | None:
-    return file and ImageFile(file, as_color=True)
+    return ImageFile(file, as_color=True) if file else None

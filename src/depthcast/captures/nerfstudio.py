@@ -113,6 +113,7 @@ def _lens(fields: dict[str, Any], where: str, color: ImageFile | None) -> Lens:
     if model not in (*_PINHOLE_MODELS, "OPENCV_FISHEYE"):
         raise InputError(f"{where}: the camera model {model!r:.60} is not supported. Use OPENCV or OPENCV_FISHEYE.")
     fx, fy, cx, cy = (number(fields, key, where) for key in ("fl_x", "fl_y", "cx", "cy"))
+    size: tuple[int, int] | None
     if "w" in fields or "h" in fields:
         size = whole_size(number(fields, "w", where), number(fields, "h", where), where)
     else:

@@ -12,6 +12,7 @@ from depthcast.geometry.camera import Camera, ray_lengths
 from depthcast.geometry.frame import Frame
 
 _SATURATED = 65535  # 7-Scenes and several sensors mark missing depth so
+_NEAREST_SENSED_M = 0.05  # a whole image nearer than this is in the wrong unit
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Shot:
         valid = np.isfinite(depth_m) & (depth_m > 0)
         if stored.dtype.kind != "f":
             valid &= stored != _SATURATED
-        elif self.encoding.depth_unit < 1 and valid.any() and np.median(depth_m[valid]) < 0.03:
+        elif self.encoding.depth_unit < 1 and valid.any() and np.median(depth_m[valid]) < _NEAREST_SENSED_M:
             raise InputError(
                 f"{image} holds floats from {stored[valid].min():.3g} to {stored[valid].max():.3g}. At "
                 f"{self.encoding.depth_unit:g} m a unit, that is at most {depth_m[valid].max():.3g} m. "

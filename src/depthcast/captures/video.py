@@ -34,14 +34,16 @@ class _Decoder:
     @cached_property
     def _packets(self) -> list[tuple[int, int]]:
         """In the order of display: each frame's time, and where decoding must start for it."""
-        packets, keys = [], []
+        packets: list[tuple[int, int]] = []
+        keys: list[Any] = []
         for packet in self._container.demux(self.stream):
             if packet.pts is not None:
                 if packet.is_keyframe or not keys:
                     keys.append(packet)
-                key = keys[-1] if keys[-1].pts <= packet.pts else keys[0 if len(keys) < 2 else -2]
+                    del keys[:-2]
+                # A frame that is shown before its key frame leans on the group before.
+                key = keys[-1] if keys[-1].pts <= packet.pts else keys[0]
                 packets.append((packet.pts, key.dts))
-                del keys[:-2]
         return sorted(packets)
 
     def frame(self, index: int) -> np.ndarray:

@@ -85,7 +85,7 @@ def _matched(stream: Stream, times_s: list[float]) -> list[Entry | None]:
 
 
 def _lazy_lens(pincam: Entry | None) -> Callable[[], Lens] | None:
-    return pincam and partial(_read_pincam, pincam)
+    return partial(_read_pincam, pincam) if pincam else None
 
 
 def _read_pincam(file: Entry) -> Lens:

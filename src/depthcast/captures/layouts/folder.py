@@ -34,7 +34,7 @@ def matches(root: Entry) -> bool:
 
 def stored_lens(root: Entry) -> Lens | None:
     file = root.first(*_INTRINSICS)
-    return file and read_lens(file)
+    return read_lens(file) if file else None
 
 
 def read(root: Entry, options: Options) -> Listing:

@@ -115,7 +115,7 @@ def _add_camera(listing: Listing, images: Entry, camera: Entry, lens: Lens) -> N
 
 
 def _poses(camera: Entry) -> np.ndarray:
-    arrays = []
+    arrays: list[np.ndarray] = []
     for name, shape in (("orientations", (3, 3)), ("positions", (3,))):
         with _dataset(camera / f"camera_keyframe_{name}.hdf5") as dataset:
             check_frame_count(len(dataset), camera)

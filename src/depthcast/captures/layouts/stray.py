@@ -42,7 +42,7 @@ def read(root: Entry, options: Options) -> Listing:
         key = str(int(frame))
         records[int(frame)] = Record(
             name=key.zfill(6),
-            lens=options.intrinsics or sized_for_color(lens_of(row), video and video.size, row),
+            lens=options.intrinsics or sized_for_color(lens_of(row), video.size if video else None, row),
             pose=pose,
             pose_file=file,
             timestamp=time_s,
