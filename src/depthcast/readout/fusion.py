@@ -103,7 +103,7 @@ class FusionTable(BaseModel):
             raise InputError(f"The fusion arm {self.arm} needs H-JEPA's log P. Pass it, or choose KF_BASE.")
         if self.arm == "KALMAN":
             # w = 1 − M, for the Kalman mask M = P / (P + R).
-            weights = 1 / (1 + np.exp(pixels.features["LOGP"].astype(np.float64) - self.log_r))
+            weights = 1 / (1 + np.exp(pixels.features["LOGP"].astype(np.float64) - (self.log_r or 0)))
         else:
             weights = np.array(self.weights)[bin_indices(pixels, ARM_FEATURES[self.arm], self.edges)]
         depth_m = pixels.r7_m.astype(np.float32)

@@ -25,7 +25,7 @@ class Venue:
     @classmethod
     def from_record(cls, record: Record) -> "Venue":
         episodes = tuple(Episode(tuple(each["inputs"]), tuple(each["queries"])) for each in record["episodes"])
-        return cls(**(record | {"episodes": episodes}))
+        return cls(record["id"], record["scan"], record["location"], episodes, record["listing_sha256"])
 
     @property
     def slug(self) -> str:
@@ -169,7 +169,7 @@ def _require_disjoint(protocol: Protocol, folder: Path, cohorts: Mapping[str, li
                 if key in owners:
                     raise IntegrityError(
                         f"Overlapping cohorts: the {key[0]} {key[1]} is in {owners[key]}, and again in {cohort}. "
-                        "Keep it in one, with a source's exclude if need be; or rename a scan that only shares its name."
+                        "Keep it in one (a source has an exclude list), or rename a scan that only shares its name."
                     )
                 owners[key] = cohort
 

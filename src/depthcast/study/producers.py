@@ -215,6 +215,7 @@ def _encode(task: Task, inputs: _Inputs, product: Product) -> Gaussians:
     require("torch", "depthsplat", "DepthSplat's encoder")
     _pin_torch_threads(task)
     gaussians, product.models = encode(views, task.device)
+    _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
     return gaussians
 
 
@@ -239,7 +240,8 @@ def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
         return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
     assert arm.method is not None
     files = {name: task.folder / str(arm.options[name]) for name in ("fusion", "gaussians") if name in arm.options}
-    scene = fit(inputs.frames, arm.method, device=task.device, **(arm.options | files))
+    options: Record = {**arm.options, **files}
+    scene = fit(inputs.frames, arm.method, device=task.device, **options)
     product.warnings += scene.warnings
     return [scene.predict(camera).depth for camera in inputs.cameras]
 

@@ -27,16 +27,16 @@ class _Section(BaseModel):
 
 
 class StudySettings(_Section):
-    steps: int = Field(100, ge=0, le=100_000)
-    short_steps: int = Field(10, ge=0)
+    steps: int = Field(default=100, ge=0, le=100_000)
+    short_steps: int = Field(default=10, ge=0)
     lift_scale: Literal[1, 2] = 1
-    sh_degree: int = Field(0, ge=0, le=3)
-    near_px: float = Field(8.0, ge=0)
-    no_hit_m: float = Field(2.3736329, gt=1e-6, lt=1e9)
+    sh_degree: int = Field(default=0, ge=0, le=3)
+    near_px: float = Field(default=8.0, ge=0)
+    no_hit_m: float = Field(default=2.3736329, gt=1e-6, lt=1e9)
     encoder: Literal["lift", "depthsplat"] = "lift"
     gate: bool = False
     jepa: str | None = None
-    threads: int = Field(1, ge=1, le=1024)
+    threads: int = Field(default=1, ge=1, le=1024)
 
 
 class Source(_Section):
@@ -49,9 +49,10 @@ class Source(_Section):
     require_venue: bool = False
     seeds: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(lt=FIRST_TRAINING_SEED)]] | None = None
     size: tuple[Annotated[int, Field(ge=16, le=2048)], Annotated[int, Field(ge=16, le=2048)]] = (160, 128)
+    sensor: Literal["exact", "lidar", "structured-light", "time-of-flight", "stereo"] | None = None
     crop: bool | None = None
     truth: Literal["measured", "reference"] = "measured"
-    strides: list[Annotated[int, Field(ge=1, le=1000)]] = Field(list(STRIDES), min_length=1)
+    strides: list[Annotated[int, Field(ge=1, le=1000)]] = Field(default=list(STRIDES), min_length=1)
     exclude: list[str] = []
 
     @model_validator(mode="after")
@@ -71,8 +72,8 @@ class Cohort(_Section):
     name: Name
     role: Role
     source: Name
-    count: int | None = Field(None, ge=1, le=MAX_VENUES)
-    venues: list[str] | None = Field(None, min_length=1)
+    count: int | None = Field(default=None, ge=1, le=MAX_VENUES)
+    venues: list[str] | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _check(self) -> "Cohort":

@@ -1,5 +1,6 @@
 """What the lock pins besides the protocol: the code and the models."""
 
+import hashlib
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -48,7 +49,11 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
     if protocol.needs_log_p or protocol.settings.gate:
         jepa = jepa_of(protocol.settings, folder)
         hashes["H-JEPA"], seen["H-JEPA"] = jepa.sha256, list(jepa.venues)
+    if protocol.settings.encoder == "depthsplat":
+        hashes["DepthSplat"] = _depthsplat_sha256()
     for arm in protocol.arms:
+        if arm.method and arm.options.get("encoder") == "depthsplat":
+            hashes[f"arm {arm.name} DepthSplat"] = _depthsplat_sha256()
         if arm.entry_point:
             hashes[f"arm {arm.name}"] = module_sha256(arm.entry_point, folder)
         if arm.method and _fits_with_jepa(arm.options):
@@ -58,6 +63,12 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
             if option in arm.options:
                 hashes[f"arm {arm.name} {option}"] = _file_sha256(folder / str(arm.options[option]))
     return hashes, seen
+
+
+def _depthsplat_sha256() -> str:
+    from depthcast.models.depthsplat_weights import find_checkpoint
+
+    return _file_sha256(find_checkpoint())
 
 
 def _fits_with_jepa(options: Record) -> bool:
@@ -73,7 +84,8 @@ def jepa_of(settings: StudySettings, folder: Path) -> Any:
 
 def _file_sha256(path: Path) -> str:
     try:
-        return sha256(path.read_bytes())
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Correct its path in the protocol.") from None
 

@@ -21,7 +21,8 @@ th,td{padding:0 .7em;height:28px;text-align:left}th{color:#59636e;font-weight:60
 svg{display:block}svg text{font-size:12px;fill:#59636e;font-weight:400}circle,rect{fill:currentColor}
 .zero{stroke:#8c959f}.span{stroke:currentColor;stroke-width:2}.bars{max-width:880px}
 .SUPPORTED{color:#0b62c4}.PARTIAL{color:#7a4fc9}.HARMFUL{color:#c2410c}.NOT_ESTABLISHED{color:#59636e}
-summary{cursor:pointer}pre{background:#f6f8fa;padding:1em;overflow-x:auto}code{overflow-wrap:anywhere}
+summary{cursor:pointer}details{margin:.4em 0}details details{margin-left:1.5em}
+pre{background:#f6f8fa;padding:1em;overflow-x:auto}code{overflow-wrap:anywhere}
 """
 _ROLES = {"fit": "used for fitting: descriptive", "confirm": "confirmation", "describe": "descriptive"}
 
@@ -123,11 +124,14 @@ def _contrasts(analysis: Record) -> str:
 
 
 def _venue_differences(contrasts: list[Record]) -> str:
-    parts = []
-    for contrast in sorted((each for each in contrasts if each["differences"]), key=lambda each: not each["name"]):
+    named: list[str] = []
+    others: list[str] = []
+    for contrast in (each for each in contrasts if each["differences"]):
         rows = [(venue, f"{value:+.6f}") for venue, value in contrast["differences"].items()]
         contents = venue_bars(contrast["differences"]) + _folded("As a table", _table(("venue", "a − b"), rows))
-        parts.append(_folded(f"{contrast_label(contrast)}, on {contrast['cohort']}", contents, bool(contrast["name"])))
+        title = f"{contrast_label(contrast)}, on {contrast['cohort']}"
+        (named if contrast["name"] else others).append(_folded(title, contents, bool(contrast["name"])))
+    parts = named + ([_folded(f"{len(others)} contrasts without a name", "".join(others), not named)] if others else [])
     note = "One bar a venue. Above the line, b is better."
     return f'<h2>Differences by venue</h2><p class="aside">{note}</p>{"".join(parts)}' if parts else ""
 

@@ -28,13 +28,15 @@ def recipe_key(task: Task, product: str) -> str:
     """A hash of all that the product depends on. A seal with the same key can stand in for computing it."""
     source, venue, arm = task.source, task.venue, task.products[product]
     recipe: list[object] = [task.code["predicting_sha256"], venue.id, venue.listing_sha256]
-    recipe += [venue.episodes[task.number].inputs, source.cropped, source.size, repr(source.reader)]
+    recipe += [venue.episodes[task.number].inputs, source.cropped, source.size, source.sensor, repr(source.reader)]
     recipe += [product, task.settings.threads]
     if arm is not None:
         own_models = {name: each for name, each in task.models.items() if name.split()[:2] == ["arm", arm.name]}
         return digest([*recipe, arm.model_dump(mode="json", exclude={"trained_on"}), own_models])
     jepa = task.models["H-JEPA"] if product == "jepa" or task.settings.gate else None
-    return digest([*recipe, jepa, None if product == "jepa" else task.settings.model_dump(exclude={"jepa"})])
+    if product == "jepa":
+        return digest([*recipe, jepa])
+    return digest([*recipe, jepa, task.models.get("DepthSplat"), task.settings.model_dump(exclude={"jepa"})])
 
 
 def _matching(folder: Path, task: Task, product: str) -> tuple[Record, bytes] | None:

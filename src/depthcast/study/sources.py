@@ -23,7 +23,7 @@ class GeneratedScan:
 
     def __init__(self, seed: int, source: Source) -> None:
         length = (PICKS - 1) * max(source.strides) + 1
-        self._room = GeneratedCapture(seed, length, source.size)
+        self._room = GeneratedCapture(seed, length, source.size, sensor=source.sensor)
         self.venue, self.timestamps = f"generated-{seed}", None
         self.names = [f"{index:05d}" for index in range(length)]
         self.has_depth = self.has_color = np.ones(length, bool)
