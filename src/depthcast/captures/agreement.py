@@ -10,6 +10,7 @@ from depthcast.geometry.camera import Camera
 
 # A point within this share of another view's depth agrees with it. One further in front floats in free space.
 TOLERANCE = 0.04
+_GROSS = 0.25  # more than a sensor's noise explains
 _SIDE_PX = 160
 _POINTS = 256
 # Frames are compared with this many that follow them. Pairs further apart mostly measure the tracker's drift.
@@ -46,11 +47,16 @@ class Agreement:
     agreeing: np.ndarray  # (P,)
     floating: np.ndarray  # (P,)
     closeness: np.ndarray  # (P,) like `agreeing`, but a point counts for more the closer it is
+    gross: np.ndarray  # (P,) those of `floating` that are far off
 
     @property
     def share(self) -> float:
         """Of the points that can be judged, the share that agree."""
         return float(self.agreeing.sum() / max(self.agreeing.sum() + self.floating.sum(), 1))
+
+    @property
+    def gross_share(self) -> float:
+        return float(self.gross.sum() / max(self.agreeing.sum() + self.floating.sum(), 1))
 
     @property
     def overlap(self) -> float:
@@ -93,7 +99,7 @@ class Comparison:
         pixel_from_world = self._K[self.pairs[:, 1]] @ target[:, :3, :3].transpose(0, 2, 1)
         turns = pixel_from_world @ source[:, :3, :3]
         shifts = (pixel_from_world @ (source[:, :3, 3:] - target[:, :3, 3:]))[..., 0]
-        counts = np.zeros((len(scales), 3, len(self.pairs)))
+        counts = np.zeros((len(scales), 4, len(self.pairs)))
         for scale, out in zip(scales, counts, strict=True):
             _count(self._points, self._depths_m, self.pairs, turns, scale * shifts, out)
         return [Agreement(self.pairs, *each) for each in counts]
@@ -119,6 +125,7 @@ def _count(
                 gap = (measured_m - z) / (TOLERANCE * max(measured_m, c))
                 if gap > 1:
                     out[1, pair] += 1
+                    out[3, pair] += gap * TOLERANCE > _GROSS
                 elif gap > -1:
                     out[0, pair] += 1
                     out[2, pair] += (1 - gap * gap) ** 2

@@ -9,11 +9,10 @@ from depthcast.captures.agreement import Agreement, Comparison, Thumbnail, thumb
 from depthcast.captures.check_poses import Reading, better_reading
 from depthcast.geometry.frame import Frame
 
-PLAUSIBLE_MEDIAN_M = (0.05, 100.0)
+PLAUSIBLE_MEDIAN_M = (0.02, 300.0)
 # With less overlap than this, the share of points that agree says little.
 ENOUGH_OVERLAP = 0.3
 _QUICK_FRAMES = 8
-_POOR_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def diagnose(poses: np.ndarray, names: Sequence[str], thumbnails: dict[int, Thum
         reading = better[0]
         findings.append(Finding("poses", _misread(given, *better), fails=True))
         poses = reading.applied(poses)
-    elif given.share < _POOR_SHARE and given.overlap > ENOUGH_OVERLAP:
+    elif len(compared) >= 4 and given.overlap > 2 * ENOUGH_OVERLAP and given.share < 0.3 and given.gross_share > 0.55:
         message = (
             f"The views disagree: {given.share:.0%} of the points that they share agree, and no other scale, pose "
             "direction or axes mend that. Check the intrinsics, and that each pose belongs to its depth image."
@@ -95,7 +94,7 @@ def _unit(median_m: float) -> list[Finding]:
         f"The median depth is {median_m:.3g} m, which is unlikely for a depth camera. "
         "Depth must be in metres: for a capture, --depth-unit says what its files hold."
     )
-    return [Finding("unit", message)]
+    return [Finding("unit", message, fails=True)]
 
 
 def _misread(given: Agreement, reading: Reading, found: Agreement) -> str:

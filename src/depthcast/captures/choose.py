@@ -27,8 +27,7 @@ _POOL = 600  # frames whose poses are weighed in full
 # Queries share a fit within this `_pose_features` distance: about 9° of turn, or a step of 11% of the depth.
 _SHARING = 0.16
 # At this angle between a frame's ray and the query's, a view of a surface is worth half as much.
-_HALF_WORTH_RAD = 0.25
-_FULL_WORTH = 1.0
+_HALF_WORTH_RAD = 0.6
 
 
 def choose_inputs(capture: "Capture", camera: Camera, count: int = 7, barred: Collection[int] = ()) -> list[int]:
@@ -192,10 +191,11 @@ class _Chooser:
         return filled * (depths_m < 1.3 * front_m) * self._worth(grid, indices, _cell_points(grid, front_m))
 
     def _worth(self, grid: Camera, indices: np.ndarray, points_m: np.ndarray) -> np.ndarray:
-        """A view is worth more the nearer it was taken to the query, as seen from the surface."""
-        baselines_m = np.linalg.norm(self.poses[indices, :3, 3] - centre(grid), axis=1)
-        angles_rad = baselines_m[:, None] / np.linalg.norm(points_m - centre(grid), axis=1)
-        return self.appeal[indices, None] / (1 + (angles_rad / _HALF_WORTH_RAD) ** 2)
+        """A view is worth less from another direction, and much less from further off, where sensors err most."""
+        places_m, ranges_m = self.poses[indices, :3, 3], np.linalg.norm(points_m - centre(grid), axis=1)
+        angles_rad = np.linalg.norm(places_m - centre(grid), axis=1)[:, None] / ranges_m
+        nearness = ranges_m / np.maximum(cdist(places_m, points_m), ranges_m)
+        return self.appeal[indices, None] * nearness**3 / (1 + (angles_rad / _HALF_WORTH_RAD) ** 2)
 
 
 def _cell_points(grid: Camera, depths_m: np.ndarray) -> np.ndarray:
@@ -217,7 +217,7 @@ def _cover(worth: np.ndarray, count: int) -> list[int]:
     held = np.zeros(worth.shape[1])
     taken: list[int] = []
     for _ in range(min(count, len(worth))):
-        gains = np.log(held + worth + 0.05 * _FULL_WORTH).sum(1)
+        gains = np.log(held + worth + 0.05).sum(1)
         gains[taken] = -np.inf
         taken.append(int(gains.argmax()))
         held += worth[taken[-1]]

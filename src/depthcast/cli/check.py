@@ -1,0 +1,54 @@
+"""depthcast check"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from depthcast.cli.parsing import Overwrite
+from depthcast.cli.reader_options import with_reader_options
+from depthcast.cli.terminal import progress_bar
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+
+
+@with_reader_options
+def check(
+    capture: Annotated[Path, typer.Argument(metavar="CAPTURE", help="The capture to check.")],
+    picture: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw the camera path over the measured points.")
+    ] = None,
+    every_frame: Annotated[bool, typer.Option("--all", help="Decode and list every frame, not a sample.")] = False,
+    overwrite: Overwrite = False,
+    *,
+    reader: dict[str, Any],
+) -> None:
+    """Describe a capture, and find a wrong unit, scale or pose convention.
+
+    Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails.
+    """
+    from depthcast.atomic import write_bytes
+    from depthcast.captures import load
+    from depthcast.captures.check_capture import check_capture
+    from depthcast.captures.check_picture import path_as_png
+    from depthcast.captures.check_text import report_text
+    from depthcast.export.folder import require_free_file
+
+    if picture is not None:
+        if picture.suffix.lower() != ".png":
+            raise typer.BadParameter("the picture is a PNG, so its name must end in .png.", param_hint="--picture")
+        require_free_file(picture, overwrite, capture)
+    loaded = load(capture, **reader)
+    if every_frame:
+        with progress_bar() as progress:
+            report = check_capture(loaded, reader, True, lambda share: progress("Reading every frame", share))
+    else:
+        report = check_capture(loaded, reader)
+    print(report_text(report, every_frame))
+    if picture is not None:
+        write_bytes(picture, path_as_png(report), overwrite=overwrite)
+        print(f"Wrote {picture}")
+    if report.failed:
+        raise typer.Exit(1)

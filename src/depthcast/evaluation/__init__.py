@@ -1,0 +1,1 @@
+"""Compare methods on captures: episodes, scores, and a report."""

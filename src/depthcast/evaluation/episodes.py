@@ -1,0 +1,107 @@
+"""Which frames are fitted, and which are predicted."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depthcast.captures.capture import Capture
+from depthcast.captures.check import evenly
+from depthcast.captures.entries import entry_at
+from depthcast.captures.text import read_json
+from depthcast.errors import InputError, LimitError
+from depthcast.limits import MAX_FIT_FRAMES
+from depthcast.study import episodes as published
+
+FILE_NAME = "episodes.json"
+FILE_VERSION = 1
+KINDS = ("ahead", "between")
+DEFAULT_COUNT = 8
+_INPUTS = (*published.CONTEXTS[0], *published.STREAM)
+_BETWEEN = (4, 9)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Indices into a capture. Queries lie `ahead` of the last input in time, or `between` inputs."""
+
+    inputs: list[int]
+    ahead: list[int]
+    between: list[int]
+
+    @property
+    def queries(self) -> list[tuple[str, int]]:
+        return [(kind, index) for kind in KINDS for index in getattr(self, kind)]
+
+
+def episodes_of(capture: Capture, most: int | None = None) -> tuple[list[Episode], str]:
+    """Those in the capture's episodes.json if it has one, or else built ones; and which of the two."""
+    is_listing = capture.path.is_file() and capture.path.suffix.lower() == ".json"
+    file = (capture.path.parent if is_listing else capture.path) / FILE_NAME
+    if file.is_file():
+        return read_episodes(file, capture)[:most], FILE_NAME
+    return build_episodes(capture, most or DEFAULT_COUNT), "built"
+
+
+def read_episodes(file: Path, capture: Capture) -> list[Episode]:
+    content = read_json(entry_at(file))
+    if (version := content.get("format_version", FILE_VERSION)) != FILE_VERSION:
+        raise InputError(f"{file} has format version {version!r:.20}, not {FILE_VERSION}. Upgrade depthcast.")
+    entries = content.get("episodes")
+    if not isinstance(entries, list) or not entries:
+        raise InputError(f'{file} has no list of "episodes". Add one, or remove the file to have episodes built.')
+    return [_episode(entry, f"{file}, episode {number}", capture) for number, entry in enumerate(entries)]
+
+
+def _episode(entry: Any, where: str, capture: Capture) -> Episode:
+    roles = ("inputs", *KINDS)
+    if not isinstance(entry, dict) or entry.keys() - set(roles):
+        raise InputError(f'{where} is not of the form {{"inputs": [...], "ahead": [...], "between": [...]}}. Mend it.')
+    for role in roles:
+        indices = entry.setdefault(role, [])
+        if not isinstance(indices, list) or not all(type(each) is int and 0 <= each < len(capture) for each in indices):
+            raise InputError(f'{where}: "{role}" must list indices from 0 to {len(capture) - 1}. Mend it.')
+    episode = Episode(**entry)
+    queries = [index for _, index in episode.queries]
+    if not episode.inputs or not queries:
+        raise InputError(f"{where} needs at least one input and one query. Add them.")
+    if len(episode.inputs) > MAX_FIT_FRAMES:
+        raise LimitError(f"{where} has {len(episode.inputs)} inputs, past the limit of {MAX_FIT_FRAMES}. List fewer.")
+    if both := set(episode.inputs) & set(queries):
+        raise InputError(f"{where}: frame {min(both)} is both an input and a query. Take it out of one.")
+    if blind := [index for index in queries if not capture.has_depth[index]]:
+        raise InputError(f"{where}: the query {blind[0]} has no depth to score against. Choose another frame.")
+    return episode
+
+
+def build_episodes(capture: Capture, most: int) -> list[Episode]:
+    """Windows of 16 picks, spread over the capture, that run forwards and backwards in turn."""
+    usable = np.array(published.usable_frames(capture), int)
+    if len(usable) < published.PICKS:
+        usable = np.flatnonzero(capture.has_depth)
+    if len(usable) < 2:
+        raise InputError(
+            f"{capture.path} has depth in {len(usable)} of its frames, and an episode needs one to fit and one to "
+            "score. Use a longer capture."
+        )
+    if len(usable) < published.PICKS:
+        return [_short_episode(order.tolist()) for order in (usable, usable[::-1])][:most]
+
+    steps = published.PICKS - 1
+    stride = min(
+        (each for each in (1, 2, 3, *published.STRIDES) if steps * each < len(usable)),
+        key=lambda each: round(abs(published.median_turn_deg(capture.poses[usable[::each]]) - published.TURN_DEG), 6),
+    )
+    count = min(most, 2 * (len(usable) // (steps * stride)))
+    episodes = []
+    for number, start in enumerate(np.linspace(0, len(usable) - 1 - steps * stride, count).astype(int)):
+        picks = usable[start::stride][: published.PICKS].tolist()[:: -1 if number % 2 else 1]
+        episodes.append(Episode(*([picks[i] for i in role] for role in (_INPUTS, published.QUERIES, _BETWEEN))))
+    return episodes
+
+
+def _short_episode(frames: list[int]) -> Episode:
+    *earlier, last = frames
+    between = [earlier.pop(len(earlier) // 2)] if len(earlier) > 2 else []
+    return Episode(evenly(np.array(earlier), len(_INPUTS)), [last], between)

@@ -1,0 +1,108 @@
+"""The methods that can be compared, behind one interface."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, get_args
+
+import numpy as np
+from scipy import ndimage
+
+from depthcast.errors import InputError, UnavailableError
+from depthcast.extras import require
+from depthcast.geometry.camera import Camera, centre, invert_pose, pixel_rays, ray_lengths
+from depthcast.geometry.fill import harmonic_fill
+from depthcast.geometry.frame import Frame
+from depthcast.readout.exact import NO_HIT_M
+from depthcast.scene import fit
+from depthcast.settings import Method
+
+NAMES = (*get_args(Method), "tsdf")
+TRAINED = ("ttt", "core-b")
+_VOXELS_A_DEPTH, _TRUNCATION_VOXELS = 400, 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    depth_m: np.ndarray
+    doubt: np.ndarray | None = None  # ranks the pixels; where there is an interval, it is the expected relative error
+    interval: Callable[[float], tuple[np.ndarray, np.ndarray]] | None = None
+
+
+Predictor = Callable[[Camera], Estimate]
+
+
+def default_methods() -> tuple[list[str], list[str]]:
+    """The methods to compare when none are named, and a warning if Open3D is there but broken."""
+    try:
+        if find_spec("open3d") and _open3d():
+            return ["auto", "reproject", "tsdf"], []
+    except UnavailableError as error:
+        return ["auto", "reproject"], [f"Leaving out tsdf. {error}"]
+    return ["auto", "reproject"], []
+
+
+def fitted(method: str, frames: Sequence[Frame], steps: int | None, device: str) -> tuple[Predictor, list[str]]:
+    """What predicts from these frames, and the fit's warnings."""
+    if method == "tsdf":
+        return _tsdf(frames), []
+    settings: dict[str, Any] = {"method": method, "device": device, "steps": steps if method in TRAINED else None}
+    scene = fit(frames, **settings)
+
+    def predict(camera: Camera) -> Estimate:
+        prediction = scene.predict(camera)
+        if prediction.uncertainty is None:
+            return Estimate(prediction.depth)
+        return Estimate(prediction.depth, prediction.uncertainty, prediction.interval)
+
+    return predict, scene.warnings
+
+
+def _open3d() -> Any:
+    try:
+        return require("open3d", "tsdf", "The method tsdf")
+    except OSError as error:
+        raise UnavailableError(f"Open3D lacks a system library ({error}). Install that library.") from error
+
+
+def _tsdf(frames: Sequence[Frame]) -> Predictor:
+    """Open3D's TSDF fusion, meshed and ray cast. Holes are filled as in `reproject`."""
+    open3d = _open3d()
+    as_tensor, geometry = open3d.core.Tensor, open3d.t.geometry
+    measured = [(frame.depth, frame.camera) for frame in frames if frame.depth is not None and frame.depth.any()]
+    if not measured:
+        raise InputError("No frame has any valid depth. Choose other inputs.")
+    median_m = float(np.median(np.concatenate([depth_m[depth_m > 0] for depth_m, _ in measured])))
+    reach_m = max(20.0, 4 * median_m)
+    caster = geometry.RaycastingScene()
+    try:
+        grid = geometry.VoxelBlockGrid(
+            attr_names=("tsdf", "weight"),
+            attr_dtypes=(open3d.core.float32,) * 2,
+            attr_channels=(1, 1),
+            voxel_size=median_m / _VOXELS_A_DEPTH,
+            block_resolution=8,
+            block_count=10_000,
+        )
+        limits = {"depth_scale": 1.0, "depth_max": reach_m, "trunc_voxel_multiplier": _TRUNCATION_VOXELS}
+        for depth_m, camera in measured:
+            image = geometry.Image(as_tensor(depth_m.copy()))
+            placing = (as_tensor(camera.K.copy()), as_tensor(invert_pose(camera.world_from_camera)))
+            grid.integrate(grid.compute_unique_block_coordinates(image, *placing, **limits), image, *placing, **limits)
+        mesh = grid.extract_triangle_mesh(weight_threshold=0.5)
+        if not mesh.is_empty():
+            caster.add_triangles(mesh)
+    except RuntimeError as error:
+        raise UnavailableError(f"Open3D cannot fuse these frames ({error!s:.300}). Leave tsdf out.") from error
+
+    def predict(camera: Camera) -> Estimate:
+        rays = np.empty((camera.height, camera.width, 6), np.float32)
+        # With directions whose z is 1, the distance along a ray is planar depth.
+        rays[..., :3], rays[..., 3:] = centre(camera), pixel_rays(camera) @ camera.world_from_camera[:3, :3].T
+        depth_m = caster.cast_rays(as_tensor(rays))["t_hit"].numpy().astype(np.float64)
+        hit = np.isfinite(depth_m) & (depth_m > 0)
+        if not hit.any():
+            return Estimate(NO_HIT_M / ray_lengths(camera), np.ones(hit.shape))
+        return Estimate(1 / harmonic_fill(1 / np.where(hit, depth_m, 1), hit), ndimage.distance_transform_edt(~hit))
+
+    return predict

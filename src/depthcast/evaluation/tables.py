@@ -1,0 +1,62 @@
+"""The columns of the scores, and their table for the terminal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from depthcast.evaluation.scores import Scores
+
+
+@dataclass(frozen=True)
+class Column:
+    score: str
+    title: str
+    digits: int = 4
+    better: int = 0  # 1 where higher is better, and -1 where lower is
+
+    def text(self, scores: Scores) -> str:
+        return f"{scores[self.score]:.{self.digits}f}" if self.score in scores else "-"
+
+
+def accuracy_columns(prefix: str = "") -> list[Column]:
+    return [
+        Column(prefix + "absrel", "AbsRel", 4, -1),
+        Column(prefix + "rmse_m", "RMSE, m", 3, -1),
+        Column(prefix + "within5", "within 5%", 3, 1),
+        *(Column(f"{prefix}delta{n}", f"δ{n}", 3, 1) for n in (1, 2, 3)),
+    ]
+
+
+KIND_COLUMNS = [Column("ahead", "ahead", 4, -1), Column("between", "between", 4, -1)]
+REGION_COLUMNS = [Column("observed_absrel", "observed", 4, -1), Column("unobserved_absrel", "unobserved", 4, -1)]
+UNCERTAINTY_COLUMNS = [
+    Column("ause", "ause", 3, -1),
+    Column("cover90", "cover90", 3),
+    Column("score90", "score90", 3, -1),
+    Column("claimed", "claimed"),
+]
+TIME_COLUMNS = [Column("seconds", "seconds", 2, -1), Column("query_s", "query_s", 3, -1)]
+
+
+def groups(record: dict[str, Any]) -> list[tuple[str, dict[str, Scores]]]:
+    """Each capture's scores by method, then their mean if there are several."""
+    named = [(capture["name"], capture["scores"]) for capture in record["captures"]]
+    return [*named, ("mean", record["mean"])] if len(named) > 1 else named
+
+
+def terminal_table(record: dict[str, Any]) -> str:
+    columns = [
+        Column("absrel", "absrel"),
+        *REGION_COLUMNS,
+        Column("rmse_m", "rmse_m", 3),
+        Column("delta1", "delta1", 3),
+    ]
+    columns += [*UNCERTAINTY_COLUMNS, TIME_COLUMNS[0]]
+    columns = [column for column in columns if any(column.score in mean for mean in record["mean"].values())]
+    rows = [["capture", "method", *(column.title for column in columns)]]
+    for name, by_method in groups(record):
+        rows += [[name, method, *(column.text(each) for column in columns)] for method, each in by_method.items()]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell:{'<' if place < 2 else '>'}{widths[place]}}" for place, cell in enumerate(row))
+        for row in rows
+    )
