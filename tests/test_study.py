@@ -166,7 +166,7 @@ def test_kfuse_on_a_download_of_arkitscenes(tmp_path, cli):
     pytest.importorskip("torch")
     scans = [("Training", 11), ("Training", 11), ("Training", 12), ("Training", "NA"), ("Training", 381879)]
     scans.append(("Validation", 381879))
-    frames, rows = list(GeneratedCapture(3, 16, (24, 18), sensor="lidar")), ["video_id,visit_id,fold"]
+    frames, rows = list(GeneratedCapture(3, 18, (24, 18), sensor="lidar")), ["video_id,visit_id,fold"]
     for video, (fold, visit) in enumerate(scans, 41000000):
         written = write_arkitscenes(frames, tmp_path / "ARKitScenes", video=str(video))
         (tmp_path / "ARKitScenes/raw" / fold).mkdir(exist_ok=True)

@@ -79,7 +79,7 @@ def run(
 
 
 def amend(folder: Folder, reason: Annotated[str, typer.Option(help="What changed, and why.")]) -> None:
-    """Record text appended to the protocol, or changed code, before the truth that it concerns is read."""
+    """Record text appended to the protocol, or a change of code or model."""
     from depthcast.study import locking
 
     study = locking.amend(folder, reason)
@@ -88,7 +88,7 @@ def amend(folder: Folder, reason: Annotated[str, typer.Option(help="What changed
 
 
 def verify(folder: Folder) -> None:
-    """Check the protocol, the journal and every seal, and compute the results again."""
+    """Check every hash, and compute the results again."""
     from depthcast.study import verify as verifying
 
     for line in verifying.verify(folder):

@@ -34,7 +34,7 @@ from depthcast.study.audit import audited
 from depthcast.study.cohorts import Venue, reopen
 from depthcast.study.gpus import claim_gpu
 from depthcast.study.protocol import Arm, Source, StudySettings
-from depthcast.study.provenance import code_record, jepa_of, load_function, module_sha256
+from depthcast.study.provenance import FILE_OPTIONS, code_record, jepa_of, load_function, module_sha256
 from depthcast.study.records import IntegrityError, Record
 from depthcast.study.sources import query_camera
 
@@ -239,8 +239,9 @@ def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
         _pin_torch_threads(task)
         return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
     assert arm.method is not None
-    files = {name: task.folder / str(arm.options[name]) for name in ("fusion", "gaussians") if name in arm.options}
-    options: Record = {**arm.options, **files}
+    options = dict(arm.options)
+    for name in options.keys() & FILE_OPTIONS:
+        options[name] = task.folder / str(options[name])
     scene = fit(inputs.frames, arm.method, device=task.device, **options)
     product.warnings += scene.warnings
     return [scene.predict(camera).depth for camera in inputs.cameras]

@@ -17,6 +17,7 @@ from depthcast.study.records import Record, digest, sha256
 from depthcast.version import __version__
 
 ENTRY_POINT_GROUP = "depthcast.arms"
+FILE_OPTIONS = ("fusion", "gaussians")  # the options of `fit` that name a file
 _PACKAGE = Path(__file__).parents[1]
 _WITHOUT_EFFECT = ("cli/", "evaluation/", "export/", "train/", "study/protocols/", "study/report")
 _PREDICTING_STUDY_FILES = ("study/producers.py", "study/sources.py")
@@ -59,7 +60,7 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
         if arm.method and _fits_with_jepa(arm.options):
             jepa = jepa_of(StudySettings(), folder)
             hashes[f"arm {arm.name} H-JEPA"], seen[f"the H-JEPA of the arm {arm.name}"] = jepa.sha256, list(jepa.venues)
-        for option in ("fusion", "gaussians") if arm.method else ():
+        for option in FILE_OPTIONS if arm.method else ():
             if option in arm.options:
                 hashes[f"arm {arm.name} {option}"] = _file_sha256(folder / str(arm.options[option]))
     return hashes, seen
