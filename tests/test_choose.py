@@ -70,8 +70,11 @@ def test_frames_that_show_nothing_of_the_query_are_passed_over(tmp_path):
 
 
 def test_a_query_never_gets_its_own_frame(room):
-    for query in (0, 50, 119):
-        assert query not in choose_inputs(room, room.camera(query))
+    capture = room[:]
+    for query in (0, 60, 119):
+        read = []
+        capture.on_read = read.append
+        assert query not in choose_inputs(capture, room.camera(query)) + read
     with pytest.raises(dc.DepthcastError, match="--inputs"):
         choose_inputs(room[:1], room.camera(0))
 

@@ -138,7 +138,7 @@ def _strays(poses: np.ndarray, names: Sequence[str], median_m: float) -> list[Fi
     which = listed([names[index] for index in strays])
     subject = f"Frame {which} lies" if len(strays) == 1 else f"Frames {which} lie at least"
     message = (
-        f"{subject} {distances_m.min():,.4g} m from the others, where the median depth is {median_m:.3g} m. "
+        f"{subject} {distances_m.min():,.1f} m from the others, where the median depth is {median_m:.3g} m. "
         "Tracking was probably lost there: leave such frames out."
     )
     return [Finding("strays", message)]

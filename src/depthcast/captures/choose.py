@@ -45,12 +45,13 @@ def plan_path(
     _require_count(count)
     if not cameras:
         return []
-    chooser = _Chooser(capture)
+    bars = barred or [()] * len(cameras)
+    chooser = _Chooser(capture, _allowed(capture, cameras[0], bars[0]))
     poses = np.stack([camera.world_from_camera for camera in cameras])
     features = _pose_features(poses, chooser.typical_depth_m)
     groups: list[tuple[list[int], np.ndarray]] = []
     for position, camera in enumerate(cameras):
-        allowed = chooser.allowed(camera, barred[position] if barred else ())
+        allowed = _allowed(capture, camera, bars[position])
         if groups:
             positions, shared = groups[-1]
             near = np.linalg.norm(features[position] - features[positions[0]]) < _SHARING
@@ -70,7 +71,7 @@ def plan_path(
 def choose_for_capture(capture: "Capture", count: int) -> list[int]:
     """Up to `count` frames, in order, such that every frame of the capture has one that looks much like it."""
     _require_count(count)
-    chooser = _Chooser(capture)
+    chooser = _Chooser(capture, capture.has_depth)
     pool = np.array(evenly(np.flatnonzero(capture.has_depth), max(_POOL, 2 * count)))
     features = _pose_features(chooser.poses[pool], chooser.typical_depth_m)
     likeness = chooser.appeal[pool, None] / (1 + cdist(features, features, "sqeuclidean") / 0.3**2)
@@ -92,6 +93,18 @@ def _require_count(count: int) -> None:
         raise InputError(f"{count} frames cannot be fitted. Ask for at least 1.")
 
 
+def _allowed(capture: "Capture", camera: Camera, barred: Collection[int]) -> np.ndarray:
+    # The allowance is for a pose that has been through a text file.
+    allowed = capture.has_depth & (np.abs(capture.poses - camera.world_from_camera).max((1, 2)) > 1e-5)
+    allowed &= ~np.isin(np.arange(len(allowed)), list(barred))
+    if not allowed.any():
+        raise InputError(
+            f"{capture.path} has no frame to predict from: each lacks depth, is barred, or has the query's own pose. "
+            "Name the frames to fit with --inputs."
+        )
+    return allowed
+
+
 def _pose_features(poses: np.ndarray, depth_m: float) -> np.ndarray:
     """Where each camera stands and what it looks at, in depths. Cameras that see alike lie close together."""
     places = poses[:, :3, 3] / depth_m
@@ -108,11 +121,11 @@ class _Cloud:
 class _Chooser:
     """Holds what has been read of a capture, for as long as one plan takes."""
 
-    def __init__(self, capture: "Capture") -> None:
+    def __init__(self, capture: "Capture", readable: np.ndarray) -> None:
         self._capture, self.poses = capture, np.asarray(capture.poses)
         self.appeal = np.where(capture.has_color, 1.0, 0.8)
         self.cloud = lru_cache(256)(self._read_cloud)
-        with_depth = np.flatnonzero(capture.has_depth)
+        with_depth = np.flatnonzero(readable)
         for tries in (3, 16):
             clouds = {index: cloud for index in evenly(with_depth, tries) if (cloud := self.cloud(index))}
             if clouds:
@@ -122,18 +135,6 @@ class _Chooser:
         self.scouted = next(iter(clouds))
         self.typical_depth_m = float(np.median([cloud.median_depth_m for cloud in clouds.values()]))
         self._features = _pose_features(self.poses, self.typical_depth_m)
-
-    def allowed(self, camera: Camera, barred: Collection[int]) -> np.ndarray:
-        # The allowance is for a pose that has been through a text file.
-        own = np.abs(self.poses[:, :3, :3] - camera.world_from_camera[:3, :3]).max((1, 2)) < 1e-5
-        own &= np.abs(self.poses[:, :3, 3] - centre(camera)).max(1) < 1e-5 * self.typical_depth_m
-        allowed = self._capture.has_depth & ~own & ~np.isin(np.arange(len(own)), list(barred))
-        if not allowed.any():
-            raise InputError(
-                f"{self._capture.path} has no frame to predict from: each lacks depth, is barred, or has the query's "
-                "own pose. Name the frames to fit with --inputs."
-            )
-        return allowed
 
     def choose(self, cameras: Sequence[Camera], allowed: np.ndarray, count: int) -> list[int]:
         grids = [resized_camera(camera, *_GRID) for camera in cameras]

@@ -29,7 +29,7 @@ def example_of(role: str, index: int, query: Frame, observed: np.ndarray, estima
     color = np.full((*truth_m.shape, 3), 0.6) if view.color is None else view.color
     mask = np.where(observed[..., None], as_bytes(color), FILLED_RGB).astype(np.uint8)
     rows = {"query": [Panel("Measured depth", scale.paint(truth_m))]}
-    rows["query"].append(Panel("Unobserved, in orange", mask, f"{1 - observed.mean():.1%}"))
+    rows["query"].append(Panel("Unobserved", mask, f"{1 - observed.mean():.1%}"))
     for method, estimate in estimates.items():
         errors = np.abs(estimate.depth_m - truth_m) / truth_m
         rows[method] = [Panel("Depth", scale.paint(estimate.depth_m)), error_panel("Error", errors)]

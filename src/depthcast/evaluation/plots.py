@@ -37,7 +37,7 @@ def _svg(record: dict[str, Any], score: str, draw: Callable[..., None]) -> bytes
             draw(axes, record["curves"], mean, singles, {"color": color}, method)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ed", linewidth=0.6)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper left")
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()

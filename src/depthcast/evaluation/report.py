@@ -33,7 +33,7 @@ figure { margin: 0 } img { width: 100%; display: block }
 .maps figure { margin-bottom: 6px } .maps img { image-rendering: pixelated }
 .scales { display: flex; flex-wrap: wrap; gap: 0 32px } .scale { width: 260px; position: relative; height: 54px }
 .scale img { height: 10px } .scale span { position: absolute; transform: translateX(-50%); white-space: nowrap }
-@media (min-width: 900px) { .maps { grid-template-columns: repeat(auto-fill, minmax(220px, 1fr)) } }
+@media (min-width: 900px) { .maps { grid-template-columns: repeat(auto-fit, minmax(220px, 280px)) } }
 """
 _ROLES = {"ahead": "the first query ahead", "between": "the first query between inputs", "worst": "the worst for {}"}
 
@@ -71,8 +71,8 @@ def _overview(record: dict[str, Any]) -> str:
     return (
         "<h2>Accuracy and time</h2><p>Each method fits an episode's inputs, and predicts depth at cameras whose images "
         "it never sees. Truth is the sensor's own depth there, noise and pose error included. Pixels, queries, "
-        "episodes and captures are averaged in turn. δ1, δ2 and δ3 are the shares within a factor of 1.25, 1.25² and 1.25³. "
-        "The best of each group is marked.</p>"
+        "episodes and captures are averaged in turn. δ1, δ2 and δ3 are the shares within a factor of 1.25, 1.25² and "
+        "1.25³. The best of each group is marked.</p>"
     ) + _table(
         record,
         {"All pixels": tables.accuracy_columns(), "AbsRel by query": tables.KIND_COLUMNS, "Time": tables.TIME_COLUMNS},
@@ -85,8 +85,8 @@ def _regions(record: dict[str, Any]) -> str:
     return (
         f"<h2>Observed and unobserved pixels</h2><p>A pixel is observed if an input point lands within "
         f"{record['settings']['observed_px']:g} px of it, as for {share:.1%} of those scored. All methods share this "
-        f"mask.</p>{_table(record, sections)}"
-    )
+        "mask. Each query that has pixels in a region weighs the same there, however few they are.</p>"
+    ) + _table(record, sections)
 
 
 def _uncertainty(record: dict[str, Any]) -> str:
@@ -133,7 +133,7 @@ def _is_best(column: tables.Column, scores: Scores, rivals: list[Scores]) -> boo
 
 
 def _maps(evaluation: Evaluation) -> str:
-    html = "<h2>Error maps</h2><p>Grey marks pixels where the sensor measured nothing.</p>"
+    html = "<h2>Error maps</h2><p>Grey: the sensor measured nothing. Orange over the photograph: unobserved.</p>"
     first_method = evaluation.record["settings"]["methods"][0]
     for capture, examples in zip(evaluation.record["captures"], evaluation.examples, strict=True):
         for index, example in {each.index: each for each in examples}.items():

@@ -80,7 +80,7 @@ def evaluate(
                 "episodes": tally.episodes,
             }
         )
-        examples.append(list(tally.examples.values()))
+        examples.append([tally.examples[role] for role in sorted(tally.examples)])
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

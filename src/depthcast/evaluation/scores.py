@@ -18,7 +18,7 @@ def score_query(estimate: Estimate, truth_m: np.ndarray, observed: np.ndarray) -
     """Over the pixels with valid truth, of which there must be some. A region with none has no scores."""
     valid = truth_m > 0
     depth_m, true_m, seen = estimate.depth_m[valid].astype(np.float64), truth_m[valid], observed[valid]
-    scores = _accuracy(depth_m, true_m) | {"observed_share": float(seen.mean())}
+    scores: Scores = _accuracy(depth_m, true_m) | {"observed_share": float(seen.mean())}
     for region, mask in (("observed", seen), ("unobserved", ~seen)):
         if mask.any():
             scores |= {f"{region}_{name}": value for name, value in _accuracy(depth_m[mask], true_m[mask]).items()}
