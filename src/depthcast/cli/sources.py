@@ -1,5 +1,6 @@
 """From CAPTURE|SCENE and flags to fitted scenes."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ import typer
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
 from depthcast.captures.choose import choose_for_capture
+from depthcast.captures.entries import ARCHIVE_SUFFIXES
 from depthcast.cli.parsing import checked_indices
 from depthcast.cli.terminal import counted, progress_bar, warn
 from depthcast.errors import InputError, LimitError
 from depthcast.limits import MAX_FIT_FRAMES
 from depthcast.scene import Scene, fit, load_scene
 
-_SCENE_SUFFIX = ".depthcast"
+_CAPTURE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".json", ".bag", ".mcap", ".db3")
 
 
 def is_scene_file(path: Path) -> bool:
-    return path.suffix.lower() == _SCENE_SUFFIX and not path.is_dir()
+    """Told by name, so that a damaged scene is still reported as one."""
+    return os.path.isfile(path) and path.suffix.lower() not in _CAPTURE_SUFFIXES  # noqa: PTH113 (never raises)
 
 
 def open_scene(path: Path, settings: dict[str, Any], unused: dict[str, Any]) -> Scene:
@@ -57,7 +60,8 @@ def fit_inputs(
     capture: Capture, settings: dict[str, Any], inputs: list[int], on_share: Callable[[float], None]
 ) -> Scene:
     on_share(0)
-    return fit([capture[index] for index in inputs], **settings, progress=lambda done, total: on_share(done / total))
+    frames = (capture[index] for index in inputs)  # full-size colour is held for one frame at a time
+    return fit(frames, **settings, progress=lambda done, total: on_share(done / total))
 
 
 def fit_capture(

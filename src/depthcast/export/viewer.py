@@ -84,7 +84,11 @@ class Viewer:
         group = server.scene.add_frame("/inputs", show_axes=False)
         for index, view in enumerate(self.views):
             frustum = server.scene.add_camera_frustum(
-                f"/inputs/{index}", color=_INPUT_RGB, **self.stage.frustum(view.camera), **self.stage.pose(view.camera)
+                f"/inputs/{index}",
+                color=_INPUT_RGB,
+                variant="filled",  # a wire frame is too thin to click
+                **self.stage.frustum(view.camera),
+                **self.stage.pose(view.camera),
             )
             frustum.on_click(lambda event, camera=view.camera: self._visitors[event.client_id].go_to(camera))
         with server.gui.add_folder("Display", order=9, expand_by_default=False):
@@ -105,7 +109,7 @@ class _Visitor:
         self._images: list[Any] = []
 
         self._handle = client.scene.add_transform_controls(
-            "/query", scale=0.15 * self._stage.depth_m, depth_test=False, **self._stage.pose(start)
+            "/query", scale=0.15 * self._stage.depth_m, line_width=4, **self._stage.pose(start)
         )
         client.scene.add_camera_frustum("/query/frustum", color=_QUERY_RGB, **self._stage.frustum(self._lens, 1.5))
         self._follow = client.gui.add_checkbox(
