@@ -5,9 +5,22 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from depthcast.errors import InputError
+from depthcast.limits import MAX_IMAGE_SIDE_PX
+from depthcast.readout.exact import NEAR_PX, NO_HIT_M
 
 Method = Literal["auto", "reproject", "cache", "ttt", "core-b"]
-_Side = Annotated[int, Field(ge=1)]
+_Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE_PX)]
+
+GAUSSIAN_METHODS = ("cache", "ttt", "core-b")
+_PUBLISHED = {"lift_scale": 2, "sh_degree": 2, "encoder": "depthsplat"}
+# Options that would silently do nothing with another method.
+_ONLY_WITH = {
+    "encoder": GAUSSIAN_METHODS,
+    "gaussians": GAUSSIAN_METHODS,
+    "fusion": ("core-b",),
+    "gate": ("ttt", "core-b"),
+    "preset": ("reproject", *GAUSSIAN_METHODS),
+}
 
 
 class Settings(BaseModel):
@@ -16,20 +29,43 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: Method = "auto"
-    steps: int = Field(100, ge=0, le=100_000)
+    steps: int = Field(default=100, ge=0, le=100_000)
     device: Literal["cpu", "cuda"] = "cpu"
     resolution: tuple[_Side, _Side] | None = None
     lift_scale: Literal[1, 2] = 1
-    sh_degree: int = Field(0, ge=0, le=3)
-    near_px: float = Field(8.0, ge=0)
-    no_hit_m: float = Field(2.3736329, gt=1e-6, lt=1e9)
+    sh_degree: int = Field(default=0, ge=0, le=3)
+    near_px: float = Field(default=NEAR_PX, ge=0)
+    no_hit_m: float = Field(default=NO_HIT_M, gt=1e-6, lt=1e9)
+    encoder: Literal["lift", "depthsplat"] = "lift"
+    preset: Literal["published"] | None = None
+    gate: bool = False
+    memory_budget_mb: float = Field(default=4096, gt=0)
 
 
-def checked_settings(**values: Any) -> Settings:
-    """A value of None leaves a setting at its default."""
+def checked_settings(*, gaussians: Any, fusion: Any, fusion_arm: Any, **values: Any) -> Settings:
+    """A value of None leaves a setting at its default, or at the preset's."""
+    values = {name: value for name, value in values.items() if value is not None}
+    preset = _PUBLISHED if values.get("preset") == "published" else {}
     try:
-        return Settings(**{name: value for name, value in values.items() if value is not None})
+        settings = Settings(**preset | ({"encoder": "lift"} if gaussians is not None else {}) | values)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
         raise InputError(f"The setting {name} cannot be {values[name]!r}. {first['msg']}.") from None
+    asked = {
+        "encoder": values.get("encoder") == "depthsplat",
+        "gaussians": gaussians is not None,
+        "fusion": fusion is not None,
+        "gate": settings.gate,
+        "preset": settings.preset is not None,
+    }
+    for name, methods in _ONLY_WITH.items():
+        if asked[name] and settings.method not in methods:
+            raise InputError(f"{name} has no effect on the method {settings.method}. Use {' or '.join(methods)}.")
+    if asked["encoder"] and asked["gaussians"]:
+        raise InputError("Both encoder and gaussians say where the Gaussians come from. Give one of them.")
+    if settings.preset and settings.resolution:
+        raise InputError("The preset fixes the resolution at 160×128. Leave out one of the two.")
+    if fusion_arm is not None and fusion is None:
+        raise InputError("fusion_arm names a table in a file that was not given. Pass fusion too.")
+    return settings

@@ -31,6 +31,13 @@ def view_of(frame: Frame, size: tuple[int, int] | None = None) -> View:
     return View(camera, depth_m, _registered_color(frame, camera, depth_m), confidence, frame.name)
 
 
+def resized_view(view: View, size: tuple[int, int]) -> View:
+    if size == (view.camera.width, view.camera.height):
+        return view
+    frame = Frame(camera=view.camera, depth=view.depth_m, color=view.color, confidence=view.confidence, name=view.name)
+    return view_of(frame, size)
+
+
 def median_depth_m(views: Sequence[View]) -> float:
     return float(np.median(np.concatenate([view.depth_m[view.depth_m > 0] for view in views])))
 

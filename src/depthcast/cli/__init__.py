@@ -1,0 +1,36 @@
+"""The command line: parse, call, print. Commands import the maths only when they run, so help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from depthcast.cli import check, demo, evaluate, export, fit, predict, study, train, view
+from depthcast.errors import DepthcastError
+from depthcast.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _module in (demo, predict, check, fit, export, view, evaluate, study, train):
+    _module.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Metric depth at any camera from a few posed RGB-D frames, with an error bar on each pixel."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 on bad input or a failed check, and 2 on bad usage."""
+    try:
+        app(arguments, prog_name="depthcast")
+    except DepthcastError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,202 @@
+"""Training `auto`'s network."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from depthcast.atomic import write_bytes
+from depthcast.captures import load
+from depthcast.errors import InputError, UnavailableError
+from depthcast.models.auto import LEVELS, AutoModel
+from depthcast.models.auto_network import AutoNetwork, export_onnx, load_weights
+from depthcast.readout.guesses import CUES, GUESSES, RAY_CUES, SLOPE_CUES
+from depthcast.train.auto_samples import FIRST_SEED, PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
+from depthcast.train.checkpoints import load_checkpoint, save_checkpoint, seeded, step_rng
+from depthcast.train.muon import Muon
+
+_WARM_UP_STEPS = 200
+_SAVE_EVERY_STEPS = 500
+
+
+@dataclass(frozen=True)
+class AutoSettings:
+    generated: int  # rooms, one episode each
+    episodes_a_capture: int
+    steps: int
+    batch: int
+    seed: int
+    size: tuple[int, int]
+    learning_rate: float
+    width: int  # channels at full resolution
+    crop: int | None  # the side of the square that a sample is cut to
+
+
+def train_auto(
+    captures: Sequence[Path],
+    reader: dict[str, Any],
+    settings: AutoSettings,
+    out: Path,
+    checkpoint: Path,
+    *,
+    start: AutoModel | None = None,
+    device: str = "cpu",
+    resume: bool = False,
+    stop: Callable[[], bool] = lambda: False,
+    report: Callable[[str], None] = lambda _: None,
+) -> int:
+    """Write the model to `out`, and return the steps taken in all."""
+    record = _record(captures, reader, settings, start)
+    with seeded(settings.seed):
+        network = AutoNetwork(CUES, len(GUESSES), settings.width)
+    if start is not None:
+        load_weights(network, start.file)
+    network.to(device=device, memory_format=torch.channels_last)
+    torch.set_flush_denormal(True)  # tiny gradients otherwise slow a CPU many times over
+    optimiser = Muon(network.parameters(), weight_decay=0.05)
+    step = load_checkpoint(checkpoint, network, optimiser, record) if resume else 0
+
+    held_out = _held_out_rooms(settings)
+    episodes = [Episode(FIRST_SEED + room, settings.size) for room in range(held_out + settings.generated)]
+    for number, path in enumerate(captures):
+        first = (settings.seed * len(captures) + number) * settings.episodes_a_capture
+        episodes += [Episode(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
+    report(f"Making {QUERIES * len(episodes):,} samples.")
+    samples = _gather(episodes, device)
+    monitored, samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
+    tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
+
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        while step < settings.steps:
+            rate = min((step + 1) / min(_WARM_UP_STEPS, settings.steps / 4), 1, 1.5 * (1 - step / settings.steps))
+            optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
+            batch = _batch(samples, settings, step)
+            optimiser.zero_grad()
+            maps, logits = _run(network, batch)
+            tutoring = 0 if start else max(1 - 2 * step / settings.steps, 0)
+            loss = _loss(maps, batch, tails)
+            (loss + 0.01 * tutoring * _choice_loss(logits, batch) if tutoring else loss).backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 0.05)
+            optimiser.step()
+            step += 1
+            stopping = stop()
+            if stopping or step % _SAVE_EVERY_STEPS == 0 or step == settings.steps:
+                scores = _scores(network, monitored, settings.batch)
+                if not math.isfinite(scores["absrel"]):
+                    raise InputError("Training diverged, and the last good model was kept. Lower --learning-rate.")
+                report(f"step {step}/{settings.steps}  " + "  ".join(f"{k} {v:.4f}" for k, v in scores.items()))
+                save_checkpoint(checkpoint, network, optimiser, step, record)
+                write_bytes(out, export_onnx(network, record | {"steps_taken": step, "monitoring": scores}))
+            if stopping:
+                break
+    return step
+
+
+def _held_out_rooms(settings: AutoSettings) -> int:
+    return min(max(settings.generated // 25, 1), 80)
+
+
+def _record(captures: Sequence[Path], reader: dict[str, Any], settings: AutoSettings, start: AutoModel | None) -> Any:
+    """What the model was made from. A model inherits the venues of the one that it starts from."""
+    venues, rooms = [], _held_out_rooms(settings) + settings.generated
+    for path in captures:
+        capture = load(path, **reader)
+        if capture.has_depth.sum() < 2:
+            raise InputError(f"{path} has fewer than 2 frames with depth. Leave it out of the training.")
+        venues += [name for name in (capture.venue, path.resolve().name) if name]
+    if start is not None:
+        venues, rooms = [*start.record["captures"], *venues], max(rooms, start.record["generated_seeds"][1])
+    origin = {"captures": venues, "generated_seeds": [FIRST_SEED, rooms], "start_sha256": start and start.sha256}
+    return asdict(settings) | origin
+
+
+def _gather(episodes: Sequence[Episode], device: str) -> torch.Tensor:
+    """(N, H, W, PLANES) float16, all held where the training runs."""
+    import psutil
+
+    shape = (QUERIES * len(episodes), *episodes[0].size[::-1], PLANES)
+    free = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+    if 2 * math.prod(shape) > 0.85 * free:
+        raise UnavailableError(
+            f"The samples need {2 * math.prod(shape) / 2**30:.1f} GiB, and the {device} has {free / 2**30:.1f} GiB "
+            "free. Lower --generated, --episodes or --size."
+        )
+    samples = torch.empty(shape, dtype=torch.float16, device=device)
+    for index, made in enumerate(make_samples(episodes)):
+        samples[index * QUERIES : (index + 1) * QUERIES] = torch.from_numpy(made).to(device).permute(0, 2, 3, 1)
+    return samples
+
+
+def _batch(samples: torch.Tensor, settings: AutoSettings, step: int) -> torch.Tensor:
+    """(B, PLANES, H, W). Mostly upright, but phones also store their frames on their side or upside down."""
+    rng = step_rng(settings.seed, step)
+    height, width = (min(settings.crop or side, side) for side in samples.shape[1:3])
+    # Corners are clipped, not drawn within range, so that borders, where most holes are, get their share.
+    spare = np.array([samples.shape[1] - height, samples.shape[2] - width])
+    corners = (np.clip(rng.uniform(-0.5, 1.5, (settings.batch, 2)), 0, 1) * spare).astype(int).tolist()
+    picks = zip(rng.integers(len(samples), size=settings.batch).tolist(), corners, strict=True)
+    batch = torch.stack([samples[index, top : top + height, left : left + width] for index, (top, left) in picks])
+    for axis, slope, chance in ((2, SLOPE_CUES[1], 0.5), (1, SLOPE_CUES[0], 0.12)):
+        if rng.random() < chance:
+            batch = batch.flip(axis)
+            batch[..., slope].neg_()
+    if rng.random() < 0.2:
+        batch = batch.transpose(1, 2).contiguous()
+        for a, b in (SLOPE_CUES, RAY_CUES):
+            batch[..., a], batch[..., b] = batch[..., b].clone(), batch[..., a].clone()
+    return _widened(batch)
+
+
+def _widened(samples: torch.Tensor) -> torch.Tensor:
+    return (samples if samples.is_cuda else samples.float()).permute(0, 3, 1, 2)
+
+
+def _run(network: AutoNetwork, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    with torch.autocast(batch.device.type, torch.bfloat16, enabled=batch.is_cuda):
+        return network.maps_and_logits(batch[:, :CUES].to(torch.float32))
+
+
+def _relative_error(maps: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+    """AbsRel, which grows only linearly in log depth once a prediction is e times too far."""
+    excess = maps[:, 0] - batch[:, TARGET]
+    return excess.clamp(max=1).expm1().abs() + math.e * (excess - 1).clamp(min=0)
+
+
+def _mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Each image counts the same, unless it has next to no truth."""
+    return ((values * weights).mean((1, 2)) / weights.mean((1, 2)).clamp(min=0.1)).mean()
+
+
+def _loss(maps: torch.Tensor, batch: torch.Tensor, tails: torch.Tensor) -> torch.Tensor:
+    """AbsRel, a Laplace likelihood whose optimum is the expected error, and each bound's pinball loss."""
+    error, claimed, reaches = _relative_error(maps, batch), maps[:, 1], maps[:, 2:]
+    likelihood = error.detach() / claimed + claimed.log()
+    excess = (maps[:, :1] - batch[:, TARGET, None]).detach().expand(-1, len(LEVELS), -1, -1)
+    pinball = (tails * reaches + (torch.cat([excess, -excess], 1) - reaches).clamp(min=0)).sum(1)
+    # An error that was bound to be large counts a little less, or holes would drown the measured surfaces.
+    focus = (0.03 / (claimed.detach() + 0.01)) ** 0.25
+    return _mean(
+        focus * error + 0.004 * likelihood + 0.004 * pinball / (claimed.detach() + 0.003), batch[:, WEIGHT].float()
+    )
+
+
+def _choice_loss(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+    """Points at the guesses that were right. Without it, early steps shut out every guess that is often wrong."""
+    logits, batch = logits[..., ::2, ::2], batch[..., ::2, ::2].float().contiguous()
+    target = batch[:, TARGET, None]
+    merit = (torch.cat([target, batch[:, : len(GUESSES)] - target], 1).abs() + 0.003) ** -3
+    return _mean(-(merit * logits.log_softmax(1)).sum(1) / merit.sum(1), batch[:, WEIGHT])
+
+
+@torch.no_grad()
+def _scores(network: AutoNetwork, samples: torch.Tensor, size: int) -> dict[str, float]:
+    rows = []
+    for batch in map(_widened, samples.split(size)):
+        maps, measured = _run(network, batch)[0], (batch[:, WEIGHT] == 1).float()
+        values = _relative_error(maps, batch), _relative_error(0 * maps, batch), maps[:, 1]
+        rows.append(torch.stack([_mean(value, measured) for value in values]) * len(batch) / len(samples))
+    return dict(zip(("absrel", "absrel_of_base", "claimed"), torch.stack(rows).sum(0).tolist(), strict=True))
