@@ -10,11 +10,13 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import pytest
 
+import depthcast as dc
 from depthcast import DepthcastError
 from depthcast.geometry.camera import project_points, resized_camera, world_points
 from depthcast.geometry.view import view_of
 from depthcast.models import depthsplat, depthsplat_checkout, depthsplat_weights
 from depthcast.models.torch_modes import changed
+from depthcast.scene import gaussians_of
 from depthcast.splat.gaussians import SH_C0
 from depthcast.splat.ttt import train
 from depthcast.synthetic.capture import GeneratedCapture
@@ -195,3 +197,18 @@ def test_unsuitable_frames_are_refused_before_anything_loads(views, monkeypatch)
     ):
         with pytest.raises(DepthcastError, match=message):
             depthsplat.encode(frames)
+
+
+def test_the_published_preset_runs_from_fit_to_a_saved_scene(installed, tmp_path):
+    capture = GeneratedCapture(4, 3, (160, 120), sensor="exact")
+    scene = dc.fit(capture[:2], "core-b", preset="published", steps=1)
+    assert scene.info["models"]["depthsplat"]["size"] == [320, 256]
+    assert gaussians_of(scene).sh.shape == (2 * 256 * 320, 9, 3)
+    prediction = scene.predict(capture.camera(1))
+    assert np.median(np.abs(prediction.depth / capture[1].depth - 1)) < 0.05
+
+    scene.save(tmp_path / "room.depthcast")
+    installed.checkpoint.unlink()  # a saved scene needs no encoder
+    np.testing.assert_array_equal(
+        dc.load_scene(tmp_path / "room.depthcast").predict(capture.camera(1)).depth, prediction.depth
+    )

@@ -11,7 +11,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
+import depthcast as dc
 from depthcast import Camera, DepthcastError
+from depthcast.geometry.camera import world_points
 from depthcast.models import external
 from depthcast.models.external import as_gaussians
 from depthcast.models.ply import write_ply
@@ -150,3 +152,17 @@ def test_bad_files_are_refused_by_name(tmp_path):
     }.items():
         with pytest.raises(DepthcastError, match=f"{name}.*{message}"):
             as_gaussians(tmp_path / name)
+
+
+def test_ttt_moves_supplied_gaussians_to_the_measured_wall():
+    camera = Camera(K=[[20, 0, 7.5], [0, 20, 5.5], [0, 0, 1]], world_from_camera=np.eye(4), width=16, height=12)
+    frame = dc.Frame(camera=camera, depth=np.full((12, 16), 2.0), color=np.full((12, 16, 3), 0.5))
+    too_near = {
+        "means": world_points(camera, np.full((12, 16), 1.98)).reshape(-1, 3),
+        "covariances": np.tile(0.05**2 * np.eye(3), (192, 1, 1)),
+        "harmonics": np.zeros((192, 3, 9)),
+        "opacities": np.full(192, 0.9),
+    }
+    before, after = (dc.fit([frame], method, gaussians=too_near).predict(camera).depth for method in ("cache", "ttt"))
+    np.testing.assert_allclose(before, 1.98, rtol=1e-5)
+    assert np.abs(after - 2).mean() < 0.01

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+import depthcast as dc
 from depthcast import Camera, DepthcastError
 from depthcast.geometry.camera import project_points, resized_camera, world_points
 from depthcast.geometry.view import View, view_of
@@ -205,3 +206,11 @@ def test_the_shipped_model_expects_more_error_where_nothing_was_seen(monkeypatch
     away = Camera(K=seen.K, world_from_camera=turned, width=160, height=128)
     arrived = [view_of(frame) for frame in capture]
     assert jepa.log_p(arrived, away).mean() > jepa.log_p(arrived, seen).mean() + 0.5
+
+
+def test_the_gate_changes_a_fit_and_is_recorded(jepa, monkeypatch):
+    monkeypatch.setenv("DEPTHCAST_JEPA", str(TINY))
+    capture = GeneratedCapture(3, 4, (32, 24))
+    plain, gated = (dc.fit(capture[:3], "ttt", steps=3, gate=gate) for gate in (False, True))
+    assert gated.info["models"]["jepa"]["sha256"] == jepa.sha256
+    assert not np.array_equal(plain.predict(capture.camera(3)).depth, gated.predict(capture.camera(3)).depth)
