@@ -1,6 +1,7 @@
 """Each layout gives back the generated room that an independent writer stored in it."""
 
 import json
+import multiprocessing
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,20 @@ def test_a_zipped_folder_is_read_in_place(name, tmp_path):
     capture = dc.load(archive)
     assert_same(capture, frames)
     assert capture.files(0)[0].startswith(f"{archive}!scan/")
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+@pytest.mark.parametrize("name", ["stray-scanner", "record3d", "ros1"])
+def test_a_forked_child_reads_what_its_parent_has_open(name, tmp_path):
+    path, frames = write_sample(name, tmp_path)
+    capture = dc.load(path)
+    assert_same(capture, frames)
+    child = multiprocessing.get_context("fork").Process(target=list, args=[capture])
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+    assert_same(capture, frames)
 
 
 def test_the_help_names_every_layout():

@@ -195,3 +195,20 @@ def test_an_archive_that_unpacks_past_the_limit(members, message, tmp_path):
             archive.getinfo(name).file_size = 2**30
     with pytest.raises(LimitError, match=message):
         dc.load(tmp_path / "huge.zip")
+
+
+def test_columns_are_read_by_their_names(tmp_path):
+    path, frames = write_sample("folder", tmp_path, count=2)
+    save_text(path / "intrinsics.txt", ["cy,cx,FY,FX,note", "24.4,30.2,51,50,checked"])
+    assert_same(dc.load(path), frames)
+    save_text(path / "poses.txt", ["time,x,y,z,qx,qy,qz", "0,0,0,0,0,0,1", "1,0,0,0,0,0,1"])
+    with pytest.raises(dc.DepthcastError, match="no column named qw"):
+        dc.load(path)
+
+
+@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "line 2: column 1"), ("inf", "its time is inf")])
+def test_a_time_that_is_none_is_not_passed_over(cell, message, tmp_path):
+    path, _ = write_sample("stray-scanner", tmp_path, count=2)
+    (path / "odometry.csv").write_text((path / "odometry.csv").read_text().replace("100.0,", f"{cell},", 1))
+    with pytest.raises(dc.DepthcastError, match=message):
+        dc.load(path)

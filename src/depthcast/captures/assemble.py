@@ -82,6 +82,8 @@ def _override(listing: Listing, options: Options) -> None:
     for record in listing.records:
         record.lens = options.intrinsics or record.lens
         record.color_lens = options.color_intrinsics or record.color_lens
+        if record.timestamp is not None and not abs(record.timestamp) < 1e30:
+            raise InputError(f"{_pose_name(record)}: its time is {record.timestamp}. Mend it, or remove the frame.")
     if all(record.timestamp is not None for record in listing.records):
         listing.records.sort(key=lambda record: record.timestamp or 0)
     if options.body_from_camera is not None:
@@ -140,7 +142,7 @@ def _camera_poses(poses: np.ndarray, listing: Listing, conventions: dict[str, An
 
 
 def _pose_name(record: Record) -> str:
-    return f"{record.pose_file}, frame {record.name}"
+    return f"{record.pose_file or record.depth}, frame {record.name}"
 
 
 def _why_unposed(record: Record, listing: Listing, options: Options) -> str:

@@ -109,7 +109,7 @@ def _pose(fields: dict[str, Any], where: str) -> np.ndarray:
 
 
 def _lens(fields: dict[str, Any], where: str, color: ImageFile | None) -> Lens:
-    model = fields.get("camera_model", "OPENCV")
+    model = str(fields.get("camera_model") or "OPENCV").strip().upper()
     if model not in (*_PINHOLE_MODELS, "OPENCV_FISHEYE"):
         raise InputError(f"{where}: the camera model {model!r:.60} is not supported. Use OPENCV or OPENCV_FISHEYE.")
     fx, fy, cx, cy = (number(fields, key, where) for key in ("fl_x", "fl_y", "cx", "cy"))

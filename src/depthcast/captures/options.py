@@ -13,7 +13,7 @@ from depthcast.captures.entries import Entry, entry_at
 from depthcast.captures.images import blaming
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
 from depthcast.captures.poses import pose_of_values, poses_of_quaternions
-from depthcast.captures.text import number, numbers, read_json, read_numbers
+from depthcast.captures.text import data_rows, header_cells, number, numbers, read_json, read_numbers
 from depthcast.errors import InputError
 from depthcast.geometry.camera import checked_pose
 
@@ -108,7 +108,7 @@ def _values(value: Any, counts: tuple[int, ...], meaning: str) -> np.ndarray:
 def read_lens(file: Entry) -> Lens:
     """From Open3D's JSON, JSON with fx, fy, cx and cy, or text with those four or a matrix."""
     if file.suffix != ".json":
-        return _lens_of_values(read_numbers(file, 4, 6, 9, 16), file)
+        return _lens_of_values(_named_intrinsics(file), file)
     fields = read_json(file)
     fields = fields["camera"] if isinstance(fields.get("camera"), dict) else fields
     size = None
@@ -120,6 +120,16 @@ def read_lens(file: Entry) -> Lens:
     centre = ("ppx", "ppy") if "ppx" in fields else ("cx", "cy")
     fx, fy, cx, cy = (number(fields, key, file) for key in ("fx", "fy", *centre))
     return Lens(fx, fy, cx, cy, size)
+
+
+def _named_intrinsics(file: Entry) -> np.ndarray:
+    """In the order of the names in a header, if there is one."""
+    rows = data_rows(file)
+    header = [{"w": "width", "h": "height"}.get(name.lower(), name.lower()) for name in header_cells(file, rows[0])]
+    if len(rows) > 1 or not {"fx", "fy", "cx", "cy"} <= set(header):
+        return read_numbers(file, 4, 6, 9, 16)
+    names = ["fx", "fy", "cx", "cy"] + (["width", "height"] if {"width", "height"} <= set(header) else [])
+    return np.array(rows[0].picked([header.index(name) for name in names]))
 
 
 def _lens_of_values(values: np.ndarray, where: object) -> Lens:

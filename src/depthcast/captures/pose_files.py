@@ -47,6 +47,9 @@ def read_pose_file(file: Entry) -> PoseFile:
         table = np.array([row.picked([columns[name] for name in names]) for row in rows])
         if len(columns) in (7, 8) and (odd := next((row for row in rows if len(row.cells) != len(columns)), None)):
             odd.numbers(len(columns), " ".join(columns))
+    elif sum(name in columns for name in _POSE_COLUMNS) >= 5:
+        absent = ", ".join(name for name in _POSE_COLUMNS if name not in columns)
+        raise InputError(f"{file} has no column named {absent}. Add it, or mend the header.")
     elif width == 3:
         return _redwood_log(file, rows)
     elif width == 4:

@@ -87,6 +87,7 @@ class Shot:
         with blaming(image or f"Frame {self.record.name}"):
             if image is not None:
                 lens = lens.fitted(image.size())
+        with blaming(f"The intrinsics of {image or self.record.name}"):
             return lens, lens.camera(pose)
 
     def _metres(self, image: Pixels, camera: Camera) -> np.ndarray:

@@ -97,14 +97,16 @@ def _as_number(cell: str) -> float | None:
         return None
 
 
-_COMMENT = re.compile(r"(^|\s)(#|//).*")
+_COMMENT = re.compile(r"(^|\s)(#(?!DIV/0!|N/A|VALUE!|REF!|NUM!|NAME\?)|//).*")  # a spreadsheet's errors are no comments
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMAS = re.compile(r"\d,\d\S*\s+[-+]?\d")
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, tab_separated: bool = False) -> list[str]:
     bare = _QUOTED.sub("", line) if '"' in line else line
-    if ";" in bare:
+    if tab_separated and "\t" in bare:
+        separator = "\t"
+    elif ";" in bare:
         separator = ";"
     elif "," in bare and not _DECIMAL_COMMAS.search(bare):
         separator = ","
@@ -122,13 +124,16 @@ def _cells(line: str) -> list[str]:
     return cells
 
 
-def read_rows(file: Entry) -> list[Row]:
-    """Cells split at blanks, commas or semicolons, without comments, blank lines and empty trailing cells."""
+def read_rows(file: Entry, *, tab_separated: bool = False) -> list[Row]:
+    """Cells split at blanks, commas or semicolons, without comments, blank lines and empty trailing cells.
+
+    With `tab_separated`, each tab ends a cell, so that cells may be empty or hold blanks.
+    """
     rows = []
     for line_number, line in enumerate(read_text(file).splitlines(), 1):
         if "#" in line or "//" in line:
             line = _COMMENT.sub("", line)
-        if cells := _cells(line):
+        if cells := _cells(line, tab_separated):
             rows.append(Row(file, line_number, cells))
     return rows
 
@@ -164,11 +169,12 @@ def read_numbers(file: Entry, *counts: int) -> np.ndarray:
 
 def read_columns(file: Entry, *needed: str) -> tuple[dict[str, int], list[Row]]:
     """The position of each column by its lower-case name, and the rows below the header that names all of `needed`."""
-    rows = read_rows(file)
+    rows = read_rows(file, tab_separated=True)
     for start, row in enumerate(rows[:20]):
-        columns = {cell.lower(): position for position, cell in enumerate(row.cells)}
-        if all(name in columns for name in needed):
-            if twice := [name for name in needed if [cell.lower() for cell in row.cells].count(name) > 1]:
+        names = [re.sub(r"[ -]", "_", cell.lower()) for cell in row.cells]
+        if all(name in names for name in needed):
+            if twice := [name for name in needed if names.count(name) > 1]:
                 raise InputError(f"{row} names the column {twice[0]!r} twice. Remove one.")
+            columns = {name: position for position, name in enumerate(names)}
             return columns, [below for below in rows[start + 1 :] if below.cells != row.cells]
     raise InputError(f"{file} has no header line with the columns {', '.join(needed)}. Restore the header.")

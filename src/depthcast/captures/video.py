@@ -28,6 +28,10 @@ class _Decoder:
         except BaseException:
             self._file.close()
             raise
+        # FFmpeg's threads do not survive a fork, and a child that waits for them hangs. So none are started, and
+        # PyAV's shared converter, which may have some, is not used.
+        self.stream.thread_count = 1
+        self._converter = av.video.reformatter.VideoReformatter()
         self._frames: Iterator[Any] = iter(())
         self._next_index: int | None = None
 
@@ -58,7 +62,7 @@ class _Decoder:
         if frame is None or frame.pts != time:
             raise InputError("This frame of the video does not decode. Copy the video again.")
         self._next_index = index + 1
-        return frame.to_ndarray(format="rgb24")
+        return self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 
     def close(self) -> None:
         self._container.close()

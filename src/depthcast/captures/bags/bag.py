@@ -17,11 +17,12 @@ _KIND = "an indexed ROS bag"
 
 
 def _open(paths: list[Path]) -> Any:
-    highlevel, typesys = (
-        require(f"rosbags.{name}", "formats", "Reading a ROS bag") for name in ("highlevel", "typesys")
-    )
+    highlevel = require("rosbags.highlevel", "formats", "Reading a ROS bag")
+    from rosbags.typesys import Stores, get_typestore
+
     # ROS 2 bags from before Iron carry no message definitions.
-    reader = highlevel.AnyReader(paths, default_typestore=typesys.get_typestore(typesys.Stores.ROS2_HUMBLE))
+    fallback = None if paths[0].suffix == ".bag" else get_typestore(Stores.ROS2_HUMBLE)
+    reader = highlevel.AnyReader(paths, default_typestore=fallback)
     reader.open()
     return reader
 

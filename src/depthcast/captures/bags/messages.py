@@ -134,7 +134,7 @@ def lens_of_info(info: Any, image_topic: str, where: str, warnings: list[str]) -
     """A rectified topic is described by P, and a raw one by K and D."""
     K, D, P = (np.asarray(getattr(info, name if hasattr(info, name) else name.lower()), float) for name in "KDP")
     size = (info.width, info.height) if info.width and info.height else None
-    if "rect" in image_topic.lower():
+    if "_rect" in image_topic.lower():
         return lens_of_matrix(P.reshape(3, 4)[:, :3] if P[0] else K, where, size)
     lens = lens_of_matrix(K, where, size)
     model = info.distortion_model.lower().replace(" ", "_")

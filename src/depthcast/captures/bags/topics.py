@@ -71,7 +71,7 @@ def _nearest(topics: list[str], other: str) -> list[str]:
 
 def _sole(bag: Bag, topics: list[str], flag: str) -> str:
     """One topic, where the others are only copies of it."""
-    best = min(topics, key=lambda topic: (bag.types[topic] != "Image", "rect" not in topic))
+    best = min(topics, key=lambda topic: (bag.types[topic] != "Image", "_rect" not in topic))
     if len({info_topic(bag, topic) or topic for topic in topics}) > 1:
         raise InputError(f"{bag} has several topics that could serve: {', '.join(topics)}. Choose one with {flag}.")
     return best

@@ -117,7 +117,7 @@ def _venue(folder: Entry, video_id: str) -> str | None:
         except InputError:
             continue  # someone else's metadata.csv
         for row in rows:
-            if row.cell(columns["video_id"]) == video_id:
+            if row.cell(columns["video_id"]).removesuffix(".0") == video_id:
                 visit = row.cell(columns["visit_id"]).removesuffix(".0")
                 return visit if visit.isdigit() else None
     return None
