@@ -107,7 +107,8 @@ def test_one_frame_200_times_warns_in_bounded_memory(frames):
     tracemalloc.stop()
     assert "199 of the 200 frames repeat" in warning
     assert peak_bytes < 4e6
-    assert warning in dc.fit([frames[0]] * 200, method="reproject").warnings
+    (warning,) = dc.fit([frames[0]] * 200, method="reproject").warnings
+    assert "199 of the 200 frames repeat" in warning
 
 
 @pytest.mark.parametrize("count", [3, 12])
