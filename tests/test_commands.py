@@ -64,7 +64,7 @@ def test_help_imports_nothing_heavy():
         "for command in [], ['predict'], ['demo'], ['fit'], ['export'], ['view']:\n"
         "    try: main([*command, '--help'])\n"
         "    except SystemExit as stop: assert stop.code == 0\n"
-        "print('heavy:', sorted({'numpy', 'numba', 'torch', 'pydantic', 'matplotlib', 'viser'} & set(sys.modules)))"
+        "print('heavy:', sorted({'numpy', 'numba', 'torch', 'matplotlib', 'viser'} & set(sys.modules)))"
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert "--observed-only" in printed

@@ -67,10 +67,11 @@ def export(
     record: dict[str, Any] = {"command": "export", "source": str(source), "observed_only": observed_only}
     with staged_folder(nerfstudio, overwrite, record, source) if nerfstudio else nullcontext() as folder:
         from depthcast.cli.queries import file_queries, resized, scene_queries
+        from depthcast.cli.sources import open_scene
         from depthcast.export.points import write_points
-        from depthcast.scene import load_scene, views_of
+        from depthcast.scene import views_of
 
-        scene = load_scene(source, device=device)
+        scene = open_scene(source, {"device": device}, {})
         if folder:
             queries = resized(file_queries(cameras) if cameras else scene_queries(scene), pixels)
             record |= {"scene": scene.info, "queries": [query.name for query in queries]}

@@ -42,7 +42,7 @@ _FLAGS: dict[str, Any] = {
     "no_hit_m": _flag(float, "The ray distance where a query sees nothing at all.", metavar="METRES"),
     "encoder": _flag(_one_of("lift", "depthsplat"), "What makes the starting Gaussians.  [default: lift]"),
     "gaussians": _flag(Path, "Start from the Gaussians in this .ply or .npz file.", metavar="FILE"),
-    "preset": _flag(_one_of("published"), "Use the crop, sizes and harmonics of the CAJU-3D reports."),
+    "preset": _flag(_one_of("published"), "Use the CAJU-3D reports' crop, sizes, harmonics and encoder."),
     "fusion": _flag(Path, "Fuse R7 and F7 by the tables that a study fitted.", metavar="FILE"),
     "fusion_arm": _flag(str, "Which of those tables.  [default: KF_BASE]", metavar="ARM"),
     "gate": _flag(bool, "Leave the pixels that surprise H-JEPA most out of training.", "--gate"),
