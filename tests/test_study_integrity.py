@@ -264,6 +264,12 @@ def test_training_data_is_refused(tmp_path):
         locked_study(tmp_path, source=ROOMS.replace("[10, 17]", "[1000000, 1000007]"))
 
 
+def test_the_venues_that_auto_has_seen_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("depthcast.models.auto.AutoModel.venues", [f"generated-{seed}" for seed in range(20)])
+    with pytest.raises(IntegrityError, match="Overlap with training data: the model of auto"):
+        locked_study(tmp_path, table("arms", name="auto", method="auto"))
+
+
 def test_the_ledger_guards_venues_across_studies(after, tmp_path):
     first = Study(after("confirm"))
     ids = {name: [venue.id for venue in venues] for name, venues in first.planned.items()}

@@ -24,6 +24,7 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of
+from depthcast.models.auto import load_auto_model
 from depthcast.readout import exact
 from depthcast.scene import fit
 from depthcast.splat.devices import Device, make_renderer
@@ -239,6 +240,8 @@ def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
         _pin_torch_threads(task)
         return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
     assert arm.method is not None
+    if arm.method == "auto":
+        _require_locked(task, f"arm {arm.name}", load_auto_model().sha256)
     options = dict(arm.options)
     for name in options.keys() & FILE_OPTIONS:
         options[name] = task.folder / str(options[name])

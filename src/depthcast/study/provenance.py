@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from depthcast.errors import InputError
+from depthcast.models.auto import load_auto_model
 from depthcast.readout.fusion import LOG_P_ARMS
 from depthcast.splat.lift import LIFT_VERSION
 from depthcast.study.protocol import Protocol, StudySettings
@@ -53,7 +54,10 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
     if protocol.settings.encoder == "depthsplat":
         hashes["DepthSplat"] = _depthsplat_sha256()
     for arm in protocol.arms:
-        if arm.method and arm.options.get("encoder") == "depthsplat":
+        if arm.method == "auto":
+            auto = load_auto_model()
+            hashes[f"arm {arm.name}"], seen["the model of auto"] = auto.sha256, auto.venues
+        if arm.method and _fits_with_depthsplat(arm.options):
             hashes[f"arm {arm.name} DepthSplat"] = _depthsplat_sha256()
         if arm.entry_point:
             hashes[f"arm {arm.name}"] = module_sha256(arm.entry_point, folder)
@@ -70,6 +74,10 @@ def _depthsplat_sha256() -> str:
     from depthcast.models.depthsplat_weights import find_checkpoint
 
     return _file_sha256(find_checkpoint())
+
+
+def _fits_with_depthsplat(options: Record) -> bool:
+    return options.get("encoder", "depthsplat" if "preset" in options else "lift") == "depthsplat"
 
 
 def _fits_with_jepa(options: Record) -> bool:
