@@ -5,6 +5,7 @@ import json
 import math
 import zipfile
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View
 from depthcast.limits import MAX_FIT_FRAMES, MAX_SCENE_BYTES
-from depthcast.models.auto import LEVELS, auto_model_from
+from depthcast.models.auto import auto_model_from
 from depthcast.readout.auto import AutoReadout
-from depthcast.readout.calibration import Calibration
+from depthcast.readout.calibration import TRIAL_ROWS, Calibration
 from depthcast.readout.fusion import FusionTable
 from depthcast.readout.methods import Fusion
 from depthcast.scene_state import SceneState
@@ -64,7 +65,7 @@ def write_scene(path: Path, state: SceneState, overwrite: bool) -> None:
         arrays["gaussians/owners"] = state.owners
     if state.auto is not None:
         arrays |= {f"auto/trials/{index}": trial for index, trial in enumerate(state.auto.trials)}
-        arrays["auto/log_factors"] = state.auto.calibration.log_factors
+        arrays |= {f"auto/{name}": curve for name, curve in asdict(state.auto.calibration).items()}
     record = _Record(
         **{name: getattr(state, name) for name in _COPIED},
         settings=state.settings,
@@ -169,12 +170,9 @@ def _state(archive: zipfile.ZipFile, record: _Record, device: str) -> SceneState
             raise ValueError("its harmonics have no whole degree")
     if settings.method == "auto":
         state.auto = auto = AutoReadout(auto_model_from(archive.read("auto/model.onnx"), "its network"), views)
-        auto.trials = [
-            _array(archive, f"auto/trials/{n}", np.float32, 2 + len(LEVELS), None) for n in range(record.trials)
-        ]
-        auto.calibration = Calibration(
-            _array(archive, "auto/log_factors", np.float64, *auto.calibration.log_factors.shape)
-        )
+        auto.trials = [_array(archive, f"auto/trials/{n}", np.float32, TRIAL_ROWS, None) for n in range(record.trials)]
+        curves = asdict(auto.calibration).items()
+        auto.calibration = Calibration(*(_array(archive, f"auto/{name}", np.float64, *a.shape) for name, a in curves))
     if record.fusion is not None:
         state.fusion = Fusion(FusionTable.from_dict(record.fusion), device)
     return state

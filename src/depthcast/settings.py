@@ -47,7 +47,7 @@ def checked_settings(*, gaussians: Any, fusion: Any, fusion_arm: Any, **values: 
     values = {name: value for name, value in values.items() if value is not None}
     preset = _PUBLISHED if values.get("preset") == "published" else {}
     try:
-        settings = Settings(**preset | ({"encoder": "lift"} if gaussians is not None else {}) | values)
+        settings = Settings.model_validate(preset | ({"encoder": "lift"} if gaussians is not None else {}) | values)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])

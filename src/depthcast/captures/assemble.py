@@ -58,7 +58,10 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
         )
     if skipped:
         name, reason = skipped[0]
-        warnings.append(f"Skipped {len(skipped)} of {len(shots) + len(skipped)} frames. The first is {name}: {reason}.")
+        warnings.append(
+            f"Skipped {len(skipped)} of {len(shots) + len(skipped)} frames. The first is {name}: {reason}. "
+            "Indices do not count them."
+        )
     counts = {
         "frames": len(shots),
         "interpolated_poses": int(interpolated.sum()),

@@ -103,7 +103,7 @@ def predict(
         else:
             capture = load(source, **reader)
             record["capture"] = {"format": capture.format, "frames": len(capture), "conventions": capture.conventions}
-            run.warn(*sources.capture_warnings(capture))
+            run.warn(*capture.warnings)
             if query_spans:
                 wanted = where.capture_queries(capture, checked_indices(query_spans, "--queries", len(capture), source))
             if input_spans is None:

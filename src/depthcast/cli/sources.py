@@ -39,14 +39,6 @@ def open_scene(path: Path, settings: dict[str, Any], unused: dict[str, Any]) -> 
     return scene
 
 
-def capture_warnings(capture: Capture) -> list[str]:
-    if not capture.skipped:
-        return list(capture.warnings)
-    name, reason = capture.skipped[0]
-    skipped = f"Skipped {counted(len(capture.skipped), 'frame')}, such as {name}: {reason.rstrip('.')}."
-    return [*capture.warnings, f"{skipped} Indices do not count them. `depthcast check` lists them all."]
-
-
 def named_inputs(capture: Capture, spans: list[range], path: Path) -> list[int]:
     inputs = checked_indices(spans, "--inputs", len(capture), path)
     if len(inputs) > MAX_FIT_FRAMES:
@@ -69,7 +61,7 @@ def fit_capture(
 ) -> tuple[Scene, list[int]]:
     """One scene for a whole capture, and the indices of its frames. Prints progress and warnings."""
     capture = load(path, **reader)
-    for message in capture_warnings(capture):
+    for message in capture.warnings:
         warn(message)
     with progress_bar() as report:
         inputs = choose_for_capture(capture, count) if spans is None else named_inputs(capture, spans, path)

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from depthcast.cli.reader_options import with_reader_options
-from depthcast.cli.train_jepa import _check_output, _stop_requests
+from depthcast.cli.training import check_output, stop_requests
 
 
 def register(app: typer.Typer) -> None:
@@ -57,11 +57,11 @@ def train_auto(
     from depthcast.train import auto
 
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    _check_output(out, checkpoint, resume, overwrite)
+    check_output(out, checkpoint, resume, overwrite)
     start = load_auto_model() if fine_tune else None
     frame_size, width = (int(sides[1]), int(sides[2])), start.record["width"] if start else width
     settings = auto.AutoSettings(generated, episodes, steps, batch, seed, frame_size, learning_rate, width, crop)
-    with _stop_requests() as interrupted:
+    with stop_requests() as interrupted:
         taken = auto.train_auto(
             captures or [],
             reader,

@@ -1,11 +1,7 @@
 """depthcast train jepa."""
 
 import re
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from depthcast.cli.reader_options import with_reader_options
-from depthcast.errors import InputError, OutputError
+from depthcast.cli.training import check_output, stop_requests
 
 _DEFAULT_ROOMS = 200
 
@@ -60,12 +56,12 @@ def train_jepa(
     from depthcast.train import jepa
     from depthcast.train.jepa_venues import gather_venues
 
-    _check_output(out, jepa.checkpoint_path(out), resume, overwrite)
+    check_output(out, jepa.checkpoint_path(out), resume, overwrite)
     rooms = (0 if captures else _DEFAULT_ROOMS) if generated is None else generated
     print(f"Loading {len(captures or [])} captures and generating {rooms} rooms.", flush=True)
     training, monitoring = gather_venues(captures or [], monitor or [], rooms, (int(sides[1]), int(sides[2])), reader)
     print(f"Training on {len(training)} venues, and monitoring on {len(monitoring)}.", flush=True)
-    with _stop_requests() as interrupted:
+    with stop_requests() as interrupted:
         record = jepa.train_jepa(
             training,
             monitoring,
@@ -80,33 +76,6 @@ def train_jepa(
     print(f"Wrote {out}. To use it, set DEPTHCAST_JEPA to that path.")
     if record["steps_taken"] < steps:
         print(f"Stopped at step {record['steps_taken']} of {steps}. To go on, run the same command with --resume.")
-
-
-def _check_output(out: Path, checkpoint: Path, resume: bool, overwrite: bool) -> None:
-    from depthcast.atomic import write_bytes
-
-    if resume and not checkpoint.is_file():
-        raise InputError(f"{checkpoint} does not exist, so there is nothing to resume. Leave out --resume.")
-    for path in (out, checkpoint):
-        if path.is_dir():
-            raise OutputError(f"{path} is a folder. Give --out a file name, such as jepa.safetensors.")
-        if path.exists() and not (resume or overwrite):
-            raise OutputError(f"{path} already exists. Pass --resume to go on, or --overwrite to start again.")
-    if not out.exists():  # find an unwritable place now, not after the training
-        write_bytes(out, b"")
-        out.unlink()
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C, or a scheduler's SIGTERM, lets the step end and the files be saved."""
-    asked = threading.Event()
-    before = {number: signal.signal(number, lambda *_: asked.set()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _print_progress(record: dict[str, Any]) -> None:

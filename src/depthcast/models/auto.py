@@ -16,6 +16,7 @@ FORMAT_VERSION = 1  # of the cues that go in, and the maps that come out
 RECORD_KEY = "depthcast"
 LEVELS = (0.5, 0.8, 0.9, 0.98)
 MULTIPLE_PX = 32
+GAP_CUE = 19  # the cue that grows with the distance to an observed pixel
 SHIPPED = Path(__file__).parent / "weights" / "auto.onnx"
 MAX_MODEL_BYTES = 64 * 2**20
 _CURE = "Use a file that `depthcast train auto` wrote, or unset DEPTHCAST_AUTO for the shipped model."

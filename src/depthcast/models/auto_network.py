@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from depthcast.models.auto import FORMAT_VERSION, LEVELS, MULTIPLE_PX, RECORD_KEY
+from depthcast.models.auto import FORMAT_VERSION, GAP_CUE, LEVELS, MULTIPLE_PX, RECORD_KEY
+
+
+def _bend(x: torch.Tensor) -> torch.Tensor:
+    """Leaky, because nothing here is normalised, and plain ReLUs at the coarse levels die."""
+    return functional.leaky_relu(x, 0.1)
 
 
 class _Block(nn.Module):
@@ -20,7 +26,7 @@ class _Block(nn.Module):
         nn.init.zeros_(self.second.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + self.second(functional.relu(self.first(x)))
+        return x + self.second(_bend(self.first(x)))
 
 
 class AutoNetwork(nn.Module):
@@ -30,7 +36,7 @@ class AutoNetwork(nn.Module):
         super().__init__()
         self.guesses = guesses
         widths, wide = (width, width + 8, width + 16, width + 32, width + 48, width + 48), width + 16
-        steps = list(zip(widths, widths[1:], strict=False))
+        steps = list(pairwise(widths))
         self.stem, self.mix = nn.Conv2d(cues, wide, 1), nn.Conv2d(wide, widths[0], 1)
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in steps)
@@ -40,6 +46,9 @@ class AutoNetwork(nn.Module):
         self.hidden, self.head = nn.Conv2d(width, wide, 1), nn.Conv2d(wide, 24, 1)  # a multiple of 8, for speed
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        nn.init.constant_(self.head.bias[:3], 3)  # the base and the two guesses most like it start out ahead
+        for layer in (self.stem, self.mix, self.hidden, *self.down):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
 
     def forward(self, cues: torch.Tensor) -> torch.Tensor:
         """(B, 2 + 2·levels, H, W): what to add to the base's log depth; the expected relative error; and how far
@@ -52,32 +61,26 @@ class AutoNetwork(nn.Module):
         # Offsets matter from a thousandth to one.
         squeezed = offsets / (offsets.abs() + 1e-3).sqrt() * 3
         x = torch.cat([squeezed.to(cues.dtype), cues[:, self.guesses :]], 1)
-        skips = [
-            self.mix(
-                functional.relu(self.stem(x.contiguous(memory_format=torch.channels_last) if self.training else x))
-            )
-        ]
+        skips = [self.mix(_bend(self.stem(x.contiguous(memory_format=torch.channels_last) if self.training else x)))]
         for down, encode in zip(self.down, self.encode, strict=True):
-            skips.append(encode(down(functional.relu(skips[-1]))))
+            skips.append(encode(down(skips[-1])))
         x = skips.pop()
-        x = x + self.whole(functional.relu(x).mean((2, 3), keepdim=True))
+        x = x + self.whole(_bend(x).mean((2, 3), keepdim=True))
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
             x = up(x)
             with torch.autocast(x.device.type, enabled=False):  # which would widen this to float32
                 x = functional.interpolate(x, scale_factor=2.0, mode="bilinear")
             x = decode(skips.pop() + x)
-        raw = self.head(functional.relu(self.hidden(x)))[:, : self.guesses + 3 + 2 * len(LEVELS)].contiguous().float()
+        raw = self.head(_bend(self.hidden(x)))[:, : self.guesses + 3 + 2 * len(LEVELS)].contiguous().float()
 
         logits, shift, log_error, reaches = raw.split([self.guesses + 1, 1, 1, 2 * len(LEVELS)], 1)
         weights = (logits - logits.amax(1, keepdim=True).detach()).exp()
         blend = (weights[:, 1:] * offsets).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
-        shift = shift.clamp(-12, 12)
+        shift = shift * (0.01 + 0.05 * cues[:, GAP_CUE : GAP_CUE + 1].float())  # deep in a hole, more is allowed
         error = (log_error - 3.5).clamp(-8.5, 0.7).exp()
         growth = (reaches.clamp(-7, 4) - 0.5).exp() * error.detach()
         below, above = growth.split(len(LEVELS), 1)
-        return torch.cat(
-            [blend + 0.01 * shift * (1 + shift * shift), error, below.cumsum(1), above.cumsum(1)], 1
-        ), logits
+        return torch.cat([blend + shift, error, below.cumsum(1), above.cumsum(1)], 1), logits
 
 
 def export_onnx(network: AutoNetwork, record: dict[str, Any]) -> bytes:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from depthcast.costs import timed
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.view import View, resized_view
 from depthcast.models.auto import AutoModel
-from depthcast.readout.calibration import Calibration, reaches_at, trial_of
+from depthcast.readout.calibration import Calibration, opinion_of, reaches_at, trial_of
 from depthcast.readout.enlarge import enlarged
 from depthcast.readout.guesses import GUESSES, Guesses, guess, typical_depths_m
 from depthcast.readout.neighbours import serving
@@ -24,14 +24,6 @@ STORED_PIXELS = 640 * 480
 VIEWS_A_QUERY = 8
 TRIALS = 7
 _PROPOSALS = GUESSES.index("near")  # the guesses before this one are depths that a view measured on the ray
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    guesses: Guesses
-    depth_m: np.ndarray
-    observed: np.ndarray
-    claims: np.ndarray  # the expected error and the intervals' reaches, before calibration
 
 
 def capped_size(camera: Camera, pixels: int) -> tuple[int, int]:
@@ -72,9 +64,10 @@ class AutoReadout:
         working = resized_camera(query, *capped_size(query, WORKING_PIXELS))
         with timed(costs, "auto_s"):
             chosen = [self._sources[index] for index in serving(self._sources, working, VIEWS_A_QUERY)]
-            estimate = self._estimate(chosen, working)
-            depth_m, observed, color = estimate.depth_m, estimate.observed, estimate.guesses.color
-            base_m, claims = estimate.guesses.base_m, self.calibration.applied(estimate.claims)
+            guesses = guess(chosen, working)
+            opinion, base_m, color = opinion_of(self.model(guesses.cues), guesses), guesses.base_m, guesses.color
+            depth_m, observed = settled(guesses, self.calibration.change(opinion))
+            claims = self.calibration.claims(opinion)
         origins = np.arange(depth_m.size).reshape(depth_m.shape)
         if working is not query:
             with timed(costs, "enlarge_s"):
@@ -97,16 +90,6 @@ class AutoReadout:
             _bounds=bounds,
         )
 
-    def _estimate(self, sources: Sequence[Surfels], query: Camera) -> Estimate:
-        guesses = guess(sources, query)
-        maps = self.model(guesses.cues)
-        offsets = np.concatenate([np.zeros_like(maps[:1]), guesses.cues[:_PROPOSALS]])
-        gap = np.abs(offsets - maps[0]).min(0)
-        depth_m = guesses.base_m * np.exp(np.clip(maps[0], -4, 4))
-        depth_m = _sharpened(depth_m, guesses.observed & (gap < SAME_SURFACE))
-        gap = np.abs(offsets - np.log(depth_m / guesses.base_m)).min(0)
-        return Estimate(guesses, depth_m, guesses.observed & (gap < 2 * SAME_SURFACE), maps[1:])
-
     def _try(self, index: int) -> None:
         """Predict one view from the others, and calibrate on the latest such trials."""
         held_out = self._sources[index].view
@@ -115,8 +98,9 @@ class AutoReadout:
         others = [s for s in self._sources if _apart(s.view.camera, held_out.camera, scale_m)]
         if others:
             chosen = [others[other] for other in serving(others, held_out.camera, VIEWS_A_QUERY)]
-            estimate = self._estimate(chosen, held_out.camera)
-            self.trials = [*self.trials, trial_of(estimate.depth_m, estimate.claims, held_out.depth_m)][-TRIALS:]
+            guesses = guess(chosen, held_out.camera)
+            trial = trial_of(opinion_of(self.model(guesses.cues), guesses), guesses.base_m, held_out.depth_m)
+            self.trials = [*self.trials, trial][-TRIALS:]
             self.calibration = Calibration.of(self.trials)
 
     def _in_detail(self, sources: Sequence[Surfels]) -> list[Surfels]:
@@ -142,6 +126,15 @@ def _working_surfels(view: View) -> Surfels:
 def _apart(a: Camera, b: Camera, scale_m: float) -> bool:
     pose = relative_pose(a, b)
     return bool(np.linalg.norm(pose[:3, 3]) / scale_m + np.linalg.norm(pose[:3, :3] - np.eye(3)) > 1e-3)
+
+
+def settled(guesses: Guesses, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The depth, and where that is still a surface that some view measured."""
+    offsets = np.concatenate([np.zeros_like(change[None]), guesses.cues[:_PROPOSALS]])
+    measured = guesses.observed & (np.abs(offsets - change).min(0) < SAME_SURFACE)
+    depth_m = _sharpened(guesses.base_m * np.exp(change), measured)
+    gap = np.abs(offsets - np.log(depth_m / guesses.base_m)).min(0)
+    return depth_m, guesses.observed & (gap < 2 * SAME_SURFACE)
 
 
 def _sharpened(depth_m: np.ndarray, measured: np.ndarray) -> np.ndarray:

@@ -153,7 +153,7 @@ def _vote(
                         against += contradiction * trusts[view]
                     elif -1 < gap < 0:  # at an outline, the views that show the background are outvoting it
                         verdict = _ask(m, sizes, bounds_m, view, x, y, proposal)[0]
-                        against += weights[view] * (verdict == _UNSURE or verdict == _SUPPORTS)
+                        against += weights[view] * (verdict in (_UNSURE, _SUPPORTS))
                     if gap < -SAME_SURFACE / 2:
                         following = max(following, proposals[view])
                 share = against / (against + support)

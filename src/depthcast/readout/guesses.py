@@ -12,7 +12,6 @@ from depthcast.readout import consensus as vote
 from depthcast.readout.consensus import Weighting, Witnesses
 from depthcast.readout.planes import Planes, find_planes
 from depthcast.readout.surfels import Surfels, smoothed, steps_of
-from depthcast.threads import parallel_map
 
 # The cues begin with each guess's log depth less the base's, in this order. The base itself is a guess too.
 GUESSES = (
@@ -60,10 +59,8 @@ def guess(sources: Sequence[Surfels], query: Camera, weighting: Weighting | None
     observed = proposed & (votes[vote.AGAINST] < 0.75)
     rays = pixel_rays(query).astype(np.float32)
 
-    planes, (harmonic, background, sloped) = parallel_map(  # type: ignore[misc]
-        lambda job: job(), [lambda: find_planes(sources, query), lambda: _fills(agreed, observed, scale_m)]
-    )
-    (nearest, hull, corner), on_plane, plane_gap_px = _continued(planes, rays, agreed, observed, sloped)  # type: ignore[arg-type]
+    planes, (harmonic, background, sloped) = find_planes(sources, query), _fills(agreed, observed, scale_m)
+    (nearest, hull, corner), on_plane, plane_gap_px = _continued(planes, rays, agreed, observed, sloped)
     limits = 0.6 / farthest_m, max(3 / nearest_m, float(agreed.max()))
     fills = [harmonic, background, *(np.clip(fill, *limits) for fill in (sloped, nearest, hull, corner))]
     fills[2] = np.where(observed, agreed, fills[2])

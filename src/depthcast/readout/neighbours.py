@@ -27,7 +27,8 @@ def serving(sources: Sequence[Surfels], query: Camera, count: int) -> list[int]:
         cells[rows, columns] = 1
         scale_m = float(source.points_m[:, 2].mean())
         cells[:] = (cells + 1e-3) / (0.3 + camera_distance(query, source.view.camera, scale_m, Weighting()))
-    need, chosen = np.ones((_GRID, _GRID)), []
+    need = np.ones((_GRID, _GRID))
+    chosen: list[int] = []
     for _ in range(count):
         gains = (worth * need).sum((1, 2))
         gains[chosen] = -1

@@ -40,4 +40,4 @@ def awkward_scene(
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-300))
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-300))

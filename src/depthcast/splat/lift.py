@@ -19,7 +19,7 @@ class LiftShape:
     sigma_px: float = 0.3  # as seen from the pixel's own camera
     thickness: float = 0.3  # across the surface, as a share of sigma
     max_stretch: float = 4.0  # how far a disc at a grazing angle may lengthen
-    opacity: float = 0.8
+    opacity: float = 0.5  # low, so that views mix: blending favours whichever lies in front
     flying_opacity: float = 0.2
     flying_jump: float = 0.03  # a pixel this far from both of its neighbours, and between them, is flying
 

@@ -195,7 +195,8 @@ def project_gradient(mean: Reals, covariance: Reals, camera: Reals, moments: Rea
 def view_direction(mean: Reals, camera: Reals) -> Reals:
     """The unit vector from the camera to the mean, and the inverse of the distance."""
     offset = _offset(mean, camera)
-    inverse_distance = ONE / max(math.sqrt(dot(offset, offset)), NEAR_M)
+    distance: Real = math.sqrt(dot(offset, offset))
+    inverse_distance = ONE / max(distance, NEAR_M)
     return scaled(inverse_distance, offset), inverse_distance
 
 

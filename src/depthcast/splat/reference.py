@@ -6,6 +6,7 @@ analytic f, Im f(x + ih) / h is f'(x) to rounding. Each decision looks at real p
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Legendre
@@ -103,7 +104,7 @@ def gradients(gaussians: Gaussians, views: Sequence[View]) -> dict[str, np.ndarr
 
 def train(gaussians: Gaussians, views: Sequence[View], steps: int) -> Gaussians:
     sh_rates = np.where(np.arange(gaussians.sh.shape[1]) == 0, 2.5e-3, 1.25e-4)[:, None]
-    rates = dict(zip(TRAINED, (1.6e-4 * median_depth_m(views), 5e-3, 2.5e-2, sh_rates), strict=True))
+    rates: dict[str, Any] = dict(zip(TRAINED, (1.6e-4 * median_depth_m(views), 5e-3, 2.5e-2, sh_rates), strict=True))
     first = {name: np.zeros(getattr(gaussians, name).shape) for name in TRAINED}
     second = dict(first)
     for step in range(1, steps + 1):

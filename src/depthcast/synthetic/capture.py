@@ -66,7 +66,7 @@ class GeneratedCapture(Sequence[Frame]):
         index = range(len(self))[index]
         rng = np.random.default_rng([self.seed, 1, index])
         sight = self._world.look(self._camera(self._true_poses[index]))
-        depth_m, confidence = self._device.measure(sight, self._K[0, 0], rng)
+        depth_m, confidence = self._device.measure(sight, self._K[0, 0], index, rng)
         color = sight.color * np.float32(255)
         if self.sensor != "exact":
             color = color * np.float32(rng.normal(1, 0.02)) + 2 * rng.standard_normal(color.shape, np.float32)

@@ -1,5 +1,6 @@
 """What depth sensors and pose trackers make of the truth."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -19,7 +20,9 @@ class Sensor:
     kind: str
     seed: int
 
-    def measure(self, sight: Sight, focal_px: float, rng: Generator) -> tuple[np.ndarray, np.ndarray | None]:
+    def measure(
+        self, sight: Sight, focal_px: float, index: int, rng: Generator
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Depth in whole millimetres' steps, and ARKit's confidence levels where the sensor gives them."""
         if self.kind == "exact":
             return sight.depth_m, None
@@ -27,7 +30,7 @@ class Sensor:
         confidence = None
         z = np.where(sight.depth_m > 0, sight.depth_m, np.float32(50))
         if self.kind == "lidar":
-            z, confidence = _lidar(z, sight, device, rng)
+            z, confidence = _lidar(z, sight, device, rng, _Wander(self.seed, index / device.uniform(2, 7)))
         elif self.kind == "time-of-flight":
             z = _time_of_flight(z, sight, device, rng)
         else:
@@ -35,7 +38,19 @@ class Sensor:
         return np.where((sight.depth_m > 0) & (z > 0.15) & (z < 60), np.round(z, 3), 0).astype(np.float32), confidence
 
 
-def _field(rng: Generator, shape: tuple[int, ...], cells: float) -> np.ndarray:
+class _Wander:
+    """Normal numbers that change smoothly with `time`, for errors that last over several frames."""
+
+    def __init__(self, seed: int, time: float) -> None:
+        self._ends = [np.random.default_rng([seed, int(time) + end]) for end in (0, 1)]
+        self._turn_rad = time % 1 * np.pi / 2
+
+    def standard_normal(self, shape: tuple[int, ...], dtype: type[np.float32]) -> np.ndarray:
+        first, second = (end.standard_normal(shape, dtype) for end in self._ends)
+        return math.cos(self._turn_rad) * first + math.sin(self._turn_rad) * second
+
+
+def _field(rng: Generator | _Wander, shape: tuple[int, ...], cells: float) -> np.ndarray:
     """Smooth noise of about unit variance, with this many bumps across the image."""
     coarse = rng.standard_normal((int(cells * shape[0] / shape[1]) + 2, int(cells) + 2), np.float32)
     return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
@@ -52,16 +67,20 @@ def _jump(z: np.ndarray) -> np.ndarray:
     return cv2.morphologyEx(z, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) / z
 
 
-def _lidar(z: np.ndarray, sight: Sight, device: Generator, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+def _lidar(
+    z: np.ndarray, sight: Sight, device: Generator, rng: Generator, slow: _Wander
+) -> tuple[np.ndarray, np.ndarray]:
     """A few hundred dots, made dense by a network: smooth, complete, and a guess past a few metres."""
     blur_px, reach_m, grade = device.uniform(0.5, 1.3), device.uniform(3, 5), device.uniform(0.4, 1.6)
     log_z = np.log(_wobbled(z, rng, 24, device.uniform(0.2, 0.8)))
-    smeared = np.clip(0.8 * _field(rng, z.shape, 9) - device.uniform(0, 1), 0, 1)
+    smeared = np.clip(0.8 * _field(slow, z.shape, 9) - device.uniform(0, 1), 0, 1)
     log_z = (1 - smeared) * cv2.GaussianBlur(log_z, (0, 0), blur_px) + smeared * cv2.GaussianBlur(log_z, (0, 0), 3)
     busy = cv2.GaussianBlur(np.minimum(_jump(z), 0.5), (0, 0), 3)
     beyond = np.maximum(log_z - np.float32(np.log(reach_m)), 0)
-    log_z += beyond * (device.normal(0, 0.12) + grade * (rng.normal(0, 0.07) + 0.06 * _field(rng, z.shape, 4)))
-    log_z += grade * (rng.normal(0, 0.003) + 0.004 * _field(rng, z.shape, 2) + 0.003 * _field(rng, z.shape, 9))
+    log_z += beyond * (
+        device.normal(0, 0.18) + grade * (0.09 * _field(slow, z.shape, 0) + 0.06 * _field(slow, z.shape, 5))
+    )
+    log_z += grade * (rng.normal(0, 0.002) + 0.005 * _field(slow, z.shape, 2) + 0.003 * _field(slow, z.shape, 9))
     log_z += grade * (0.12 * busy + 0.02 * (sight.reflectance < 0.1) + 0.002) * _field(rng, z.shape, 20)
     log_z += device.uniform(0, 0.008) * _field(device, z.shape, 2)
     doubt = _jump(np.exp(log_z)) + 0.3 * beyond + 0.01 * _field(rng, z.shape, 30)

@@ -12,7 +12,7 @@ import torch
 from depthcast.atomic import write_bytes
 from depthcast.captures import load
 from depthcast.errors import InputError, UnavailableError
-from depthcast.models.auto import LEVELS, AutoModel
+from depthcast.models.auto import GAP_CUE, LEVELS, AutoModel
 from depthcast.models.auto_network import AutoNetwork, export_onnx, load_weights
 from depthcast.readout.guesses import CUES, GUESSES, RAY_CUES, SLOPE_CUES
 from depthcast.train.auto_samples import FIRST_SEED, PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
@@ -20,7 +20,7 @@ from depthcast.train.checkpoints import load_checkpoint, save_checkpoint, seeded
 from depthcast.train.muon import Muon
 
 _WARM_UP_STEPS = 200
-_SAVE_EVERY_STEPS = 500
+_SAVE_EVERY_STEPS = 250
 
 
 @dataclass(frozen=True)
@@ -68,18 +68,21 @@ def train_auto(
     report(f"Making {QUERIES * len(episodes):,} samples.")
     samples = _gather(episodes, device)
     monitored, samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
+    # A sample is drawn more often the more of it is a hole, which its cues tell the network too.
+    chances = np.array([0.15 + (sample[..., GAP_CUE] > 0).float().mean().item() ** 0.5 for sample in samples])
+    chances /= chances.sum()
     tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
 
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         while step < settings.steps:
             rate = min((step + 1) / min(_WARM_UP_STEPS, settings.steps / 4), 1, 1.5 * (1 - step / settings.steps))
             optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
-            batch = _batch(samples, settings, step)
+            batch = _batch(samples, chances, settings, step)
             optimiser.zero_grad()
             maps, logits = _run(network, batch)
-            tutoring = 0 if start else max(1 - 2 * step / settings.steps, 0)
+            tutoring = 0 if start else max(1 - 3 * step / settings.steps, 0)
             loss = _loss(maps, batch, tails)
-            (loss + 0.01 * tutoring * _choice_loss(logits, batch) if tutoring else loss).backward()
+            (loss + 0.002 * tutoring * _choice_loss(logits, batch) if tutoring else loss).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 0.05)
             optimiser.step()
             step += 1
@@ -131,14 +134,16 @@ def _gather(episodes: Sequence[Episode], device: str) -> torch.Tensor:
     return samples
 
 
-def _batch(samples: torch.Tensor, settings: AutoSettings, step: int) -> torch.Tensor:
+def _batch(samples: torch.Tensor, chances: np.ndarray, settings: AutoSettings, step: int) -> torch.Tensor:
     """(B, PLANES, H, W). Mostly upright, but phones also store their frames on their side or upside down."""
     rng = step_rng(settings.seed, step)
+    if settings.crop and rng.random() < 0.4 and not (samples.shape[1] % 64 or samples.shape[2] % 64):
+        samples = samples[:, ::2, ::2]  # a crop then spans whole holes
     height, width = (min(settings.crop or side, side) for side in samples.shape[1:3])
     # Corners are clipped, not drawn within range, so that borders, where most holes are, get their share.
     spare = np.array([samples.shape[1] - height, samples.shape[2] - width])
     corners = (np.clip(rng.uniform(-0.5, 1.5, (settings.batch, 2)), 0, 1) * spare).astype(int).tolist()
-    picks = zip(rng.integers(len(samples), size=settings.batch).tolist(), corners, strict=True)
+    picks = zip(rng.choice(len(samples), settings.batch, p=chances).tolist(), corners, strict=True)
     batch = torch.stack([samples[index, top : top + height, left : left + width] for index, (top, left) in picks])
     for axis, slope, chance in ((2, SLOPE_CUES[1], 0.5), (1, SLOPE_CUES[0], 0.12)):
         if rng.random() < chance:

@@ -24,14 +24,15 @@ class Muon(torch.optim.Optimizer):
                     parameter.mul_(1 - group["lr"] * group["weight_decay"])
                 else:
                     power = state.setdefault("power", gradient**2).lerp_(gradient**2, 0.02)
-                    update = momentum / (power.sqrt() + 1e-12)
+                    update = 0.2 * momentum / (power.sqrt() + 1e-12)
                 parameter.sub_(update, alpha=group["lr"])
 
 
 def _orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     """Newton-Schulz iterations drive every singular value towards 1. The result's entries have an RMS of 0.2."""
     tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-20)
+    x = (matrix.T if tall else matrix) / (matrix.abs().max() + 1e-30)  # so that the norm cannot underflow
+    x = x / (x.norm() + 1e-7)
     for _ in range(5):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

@@ -45,6 +45,13 @@ _NUMBER_BITS = 32
 
 
 @inlined
+def _advance(histograms: np.ndarray, bucket: int) -> int:
+    cursor = get(histograms, bucket)
+    put(histograms, bucket, cursor + 1)
+    return cursor
+
+
+@inlined
 def _sort_by_depth(
     integers: np.ndarray, starts: np.ndarray, tile: int, items: np.ndarray, histograms: np.ndarray
 ) -> tuple[int, int]:
@@ -67,12 +74,10 @@ def _sort_by_depth(
     for index in range(count):
         key = (get(items, index) - base) >> _NUMBER_BITS
         for place in range(3):
-            bucket = (place << _RADIX_BITS) + (key >> place * _RADIX_BITS & digits)
-            put(histograms, bucket, get(histograms, bucket) + 1)
+            _advance(histograms, (place << _RADIX_BITS) + (key >> place * _RADIX_BITS & digits))
     if passes == 4:
         for index in range(count):
-            bucket = (3 << _RADIX_BITS) + (get(items, index) - base >> _NUMBER_BITS + 3 * _RADIX_BITS)
-            put(histograms, bucket, get(histograms, bucket) + 1)
+            _advance(histograms, (3 << _RADIX_BITS) + (get(items, index) - base >> _NUMBER_BITS + 3 * _RADIX_BITS))
     source = 0
     for place in range(passes):
         first, cursor, shift = place << _RADIX_BITS, half - source, _NUMBER_BITS + place * _RADIX_BITS
@@ -80,12 +85,20 @@ def _sort_by_depth(
             size = get(histograms, bucket)
             put(histograms, bucket, cursor)
             cursor += size
-        for index in range(source, source + count):
-            item = get(items, index)
-            bucket = first + (item - base >> shift & digits)
-            cursor = get(histograms, bucket)
-            put(histograms, bucket, cursor + 1)
-            put(items, cursor, item)
+        # Four at a time, loads first: some processors hold a load back until every earlier store's address is known.
+        for index in range(source, source + count - 3, 4):
+            a, b, c, d = get(items, index), get(items, index + 1), get(items, index + 2), get(items, index + 3)
+            to_a = _advance(histograms, first + (a - base >> shift & digits))
+            to_b = _advance(histograms, first + (b - base >> shift & digits))
+            to_c = _advance(histograms, first + (c - base >> shift & digits))
+            to_d = _advance(histograms, first + (d - base >> shift & digits))
+            put(items, to_a, a)
+            put(items, to_b, b)
+            put(items, to_c, c)
+            put(items, to_d, d)
+        for index in range(source + (count & -4), source + count):
+            a = get(items, index)
+            put(items, _advance(histograms, first + (a - base >> shift & digits)), a)
         source = half - source
     return source, count
 
@@ -109,15 +122,52 @@ def _unpack(box: int) -> tuple[int, int, int, int]:
 def _is_hidden(canvas: np.ndarray, left: int, right: int, top: int, bottom: int) -> bool:
     if right - left >= LANES:
         return False
-    light, index, last = (
-        load(canvas, top * _ROW + _LIGHT + left),
-        top * _ROW + _LIGHT + left,
-        bottom * _ROW + _LIGHT + left,
-    )
+    index, last = top * _ROW + _LIGHT + left, bottom * _ROW + _LIGHT + left
+    light = load(canvas, index)
     # A fixed number of rows, the last one repeated, spares the branch predictor.
     for row in range(1, 6):
         light = max(light, load(canvas, min(index + row * _ROW, last)))
     return (lane_bits(light > ZERO) & (2 << right - left) - 1 == 0) & (bottom - top < 6)
+
+
+@inlined
+def _write_alphas(pool: np.ndarray, record: int, x: int, y: int, rows: int, tape: np.ndarray, taped: int) -> None:
+    dx = lane_numbers() + (float32(x) - get(pool, record + rec.U))
+    dy = spread(float32(y) - get(pool, record + rec.V))
+    level = get(pool, record + rec.LOG2_OPACITY) + get(pool, record + rec.XX) * dx * dx
+    slope, yy = get(pool, record + rec.XY) * dx, spread(get(pool, record + rec.YY))
+    last = taped + 2 * LANES * (rows - 1)
+    while True:
+        power = level + dy * (slope + yy * dy)
+        store(tape, taped, (power >= _LOG2_ALPHA_MIN) * min(exp2(power), ALPHA_CAP))
+        if taped == last:
+            break
+        taped += 2 * LANES
+        dy += ONE
+
+
+@inlined
+def _blend_rows(
+    pool: np.ndarray, record: int, canvas: np.ndarray, index: int, last: int, tape: np.ndarray, taped: int
+) -> None:
+    red, green = spread(get(pool, record + rec.RED)), spread(get(pool, record + rec.GREEN))
+    blue, z = spread(get(pool, record + rec.BLUE)), spread(get(pool, record + rec.DEPTH))
+    while True:
+        alpha, light = load(tape, taped), load(canvas, index + _LIGHT)
+        remaining = light - alpha * light
+        blends = remaining > TRANSMITTANCE_STOP
+        store(canvas, index + _LIGHT, where(blends, remaining, -abs(light)))
+        weight = blends * (alpha * light)
+        store(tape, taped, blends * alpha)
+        store(tape, taped + LANES, weight)
+        store(canvas, index + _RED, load(canvas, index + _RED) + weight * red)
+        store(canvas, index + _GREEN, load(canvas, index + _GREEN) + weight * green)
+        store(canvas, index + _BLUE, load(canvas, index + _BLUE) + weight * blue)
+        store(canvas, index + _DEPTH, load(canvas, index + _DEPTH) + weight * z)
+        if index == last:
+            break
+        index += _ROW
+        taped += 2 * LANES
 
 
 @inlined
@@ -144,35 +194,11 @@ def _forwards(
             return 0, -1
         put(items, first + drawn, record)
         drawn += 1
-        red, green = spread(get(pool, record + rec.RED)), spread(get(pool, record + rec.GREEN))
-        blue, z = spread(get(pool, record + rec.BLUE)), spread(get(pool, record + rec.DEPTH))
-        yy = spread(get(pool, record + rec.YY))
         while True:
-            dx = lane_numbers() + (float32(corner[0] + left) - get(pool, record + rec.U))
-            dy = spread(float32(corner[1] + top) - get(pool, record + rec.V))
-            level = get(pool, record + rec.LOG2_OPACITY) + get(pool, record + rec.XX) * dx * dx
-            slope = get(pool, record + rec.XY) * dx
-            index, last = top * _ROW + left, bottom * _ROW + left
-            while True:
-                power = level + dy * (slope + yy * dy)
-                alpha = (power >= _LOG2_ALPHA_MIN) * min(exp2(power), ALPHA_CAP)
-                light = load(canvas, index + _LIGHT)
-                remaining = light - alpha * light
-                blends = remaining > TRANSMITTANCE_STOP
-                store(canvas, index + _LIGHT, where(blends, remaining, -abs(light)))
-                alpha = blends * alpha
-                weight = alpha * light
-                store(tape, taped, alpha)
-                store(tape, taped + LANES, weight)
-                taped += stride
-                store(canvas, index + _RED, load(canvas, index + _RED) + weight * red)
-                store(canvas, index + _GREEN, load(canvas, index + _GREEN) + weight * green)
-                store(canvas, index + _BLUE, load(canvas, index + _BLUE) + weight * blue)
-                store(canvas, index + _DEPTH, load(canvas, index + _DEPTH) + weight * z)
-                if index == last:
-                    break
-                index += _ROW
-                dy += ONE
+            # Two short loops overlap better than one long one, and each keeps its constants in registers.
+            _write_alphas(pool, record, corner[0] + left, corner[1] + top, bottom + 1 - top, tape, taped)
+            _blend_rows(pool, record, canvas, top * _ROW + left, bottom * _ROW + left, tape, taped)
+            taped += stride * (bottom + 1 - top)
             left += LANES
             if left > right:
                 break
@@ -250,7 +276,7 @@ def _take_loss(canvas: np.ndarray, target: np.ndarray, corner: tuple[int, int], 
                 residual = get(canvas, index + channel * _PLANE + x) - get(target, channel * plane + pixel + x)
                 part += abs(residual) * get(target, weights + x)
                 put(canvas, index + channel * _PLANE + x, maths.l1_gradient(residual, get(target, weights + x)))
-            loss += part
+            loss += float(part)
         for x in range(0, _PLANE, LANES):
             store(canvas, index + _BEHIND + x, spread(ZERO))
     return loss

@@ -12,7 +12,7 @@ from depthcast.splat.cpu.vector import LANES
 
 CHUNK_GROUPS = 256
 CHUNK = CHUNK_GROUPS * LANES
-TILE_WIDTH_BITS, TILE_HEIGHT_BITS = 5, 5
+TILE_WIDTH_BITS, TILE_HEIGHT_BITS = 6, 5
 TILE_WIDTH, TILE_HEIGHT = 1 << TILE_WIDTH_BITS, 1 << TILE_HEIGHT_BITS
 
 # A record. log2(alpha) = LOG2_OPACITY + XX·dx² + XY·dx·dy + YY·dy². BOX packs the first and last column and row

@@ -166,5 +166,5 @@ class CudaOptimiser(CudaRenderer):
         splats, slots = (batch.splats, batch.spans, batch.slots), (self._gradients, self._filled)
         inputs = batch.views, batch.tile_views, *splats, batch.starts, batch.keys, self._targets
         launch(blend.train, batch.tiles, rec.WARP, *inputs, *slots, losses, step, batch.status)
-        inputs = self._parameters, self._quats, batch.cameras, *splats, *slots, self._moments, schedules
-        launch(project.descend, batch.blocks, THREADS, *inputs, step, batch.status)
+        state = self._parameters, self._quats, batch.cameras, *splats, *slots, self._moments, schedules
+        launch(project.descend, batch.blocks, THREADS, *state, step, batch.status)

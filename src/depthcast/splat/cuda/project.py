@@ -43,7 +43,7 @@ def project(
     mean = _three(parameters, layout.MEAN, index)
     covariance = maths.covariance_of(_quat(quats, index), _three(parameters, layout.LOG_SCALE, index))
     log_opacity = maths.log_opacity_of(parameters[layout.LOGIT, index])
-    entries = 0
+    entries = int64(0)
     for view in range(len(views)):
         camera = maths.read_camera(cameras[view])
         visible, (u, v, z), conic, (left, right, top, bottom) = maths.project(mean, covariance, log_opacity, camera)
@@ -64,7 +64,7 @@ def project(
         for y in range(row, row + rows):
             for x in range(column, column + columns):
                 cuda.atomic.add(counts, views[view, rec.FIRST_TILE] + y * views[view, rec.TILES_ACROSS] + x, 1)
-    slots[index] = cuda.atomic.add(status, rec.ENTRIES, int64(entries))
+    slots[index] = cuda.atomic.add(status, rec.ENTRIES, entries)
 
 
 @cuda.jit(device=True)
