@@ -97,9 +97,8 @@ def main():
         for name, settings in ROWS.items():
             row = run(settings, cache)
             shares = ", ".join(f"{kernel} {share:.0%}" for kernel, share in row["kernels"].items())
-            print(
-                f"{name}: {row['seconds']:.1f} s, {row['peak_mb']:.0f} MB ({row['idle_mb']:.0f} before the fit); {shares}"
-            )
+            memory = f"{row['peak_mb']:.0f} MB ({row['idle_mb']:.0f} before the fit)"
+            print(f"{name}: {row['seconds']:.1f} s, {memory}; {shares}")
             for method, share in row.get("add", {}).items():
                 print(f"  Scene.add with {method}: {share:.2f} of the fit's time", flush=True)
     for _ in range(2):
