@@ -18,10 +18,10 @@ from depthcast.geometry.view import view_of
 from depthcast.models.auto import load_auto_model
 from depthcast.readout import consensus
 from depthcast.readout.auto import AutoReadout
-from depthcast.readout.calibration import opinion_of
 from depthcast.readout.consensus import Weighting, Witnesses
 from depthcast.readout.exact import reproject
 from depthcast.readout.guesses import GUESSES, guess, typical_depths_m
+from depthcast.readout.opinion import opinion_of
 from depthcast.readout.surfels import surfels_of
 
 UNWEIGHTED = {"range_power": 0, "distance_power": 0}

@@ -10,8 +10,9 @@ from scipy import ndimage
 import depthcast as dc
 from depthcast.geometry.view import view_of
 from depthcast.models.auto import LEVELS, SHIPPED, load_auto_model
-from depthcast.readout.calibration import Calibration, reaches_at, trial_of
+from depthcast.readout.calibration import Calibration, reaches_at
 from depthcast.readout.guesses import GUESSES, guess
+from depthcast.readout.opinion import SIGN_COUNT, trial_of
 from depthcast.readout.surfels import surfels_of
 from depthcast.synthetic.capture import GeneratedCapture
 
@@ -68,6 +69,12 @@ def test_an_edge_takes_one_surface_and_is_uncertain(query_size):
     assert prediction.uncertainty[edge].mean() > max(0.05, 10 * np.median(prediction.uncertainty))
 
 
+def test_trials_with_no_holes_do_not_make_an_unseen_view_look_certain():
+    scene = dc.fit([frame_of(camera_at((0.01 * n, 0, 0), size=SIZE)) for n in range(7)])
+    assert scene.predict(camera_at(size=SIZE)).uncertainty.mean() < 0.005
+    assert scene.predict(camera_at(rotvec=(0, np.pi, 0), size=SIZE)).uncertainty.min() > 0.1
+
+
 def test_a_large_query_keeps_the_detail_of_large_frames():
     def ribbed(camera):
         return plane_depth(camera) * (1 + 0.004 * np.sin(1.5 * np.arange(camera.width)))
@@ -116,20 +123,23 @@ def test_auto_beats_reprojection_with_intervals_that_hold_on_unseen_rooms():
             prediction.interval(level)
 
 
-def test_calibration_recovers_a_planted_factor_and_gain():
+def test_calibration_recovers_a_planted_gains_and_noise():
     rng, ones = np.random.default_rng(0), np.ones((60, 60))
     multiples = -np.log1p(-np.array([1 - 1 / np.e, *LEVELS, *LEVELS]))  # of a Laplace distribution's scale
     maps = np.float32([rng.normal(0, 0.02, ones.shape), *(multiples[:, None, None] * 0.003 * ones)])
     observed, beyond = np.indices(ones.shape)[0] < 40, rng.uniform(0, 0.3, ones.shape)
-    maps = np.float32([*maps, observed, beyond * ~observed])
+    maps = np.float32([*maps, observed, 0 * ones, beyond * ~observed, *np.zeros((SIGN_COUNT, 60, 60))])
+    maps[-1] = noisy = np.indices(ones.shape)[1] % 2
     planted = np.where(observed, 0.4 * maps[0], maps[0] - 0.8 * beyond)
-    truths = np.exp(planted + rng.laplace(0, 4 * 0.003, (7, 60, 60)))
+    truths = np.exp(planted + rng.laplace(0, 0.003, (7, 60, 60)) * np.where(noisy, 6, 2))
     calibration = Calibration.of([trial_of(maps, ones, truth) for truth in truths])
     np.testing.assert_allclose(calibration.change(maps), planted, atol=2e-4)
     claims = calibration.claims(maps)
-    assert claims[0, 0, 0] == pytest.approx(4 * 0.003, rel=0.05)
+    np.testing.assert_allclose(claims[0], 0.003 * np.where(noisy, 6, 2), rtol=0.2)
     for level in (0.2, 0.9, 0.95):
-        np.testing.assert_allclose(reaches_at(claims, level), -4 * 0.003 * np.log1p(-level), rtol=0.06)
+        (below, above), excess = reaches_at(claims, level), planted - np.log(truths)
+        inside = (excess < below) & (-excess < above)
+        np.testing.assert_allclose([inside[..., 0::2].mean(), inside[..., 1::2].mean()], level, atol=0.04)
 
 
 def test_the_shipped_weights_are_small_and_met_no_real_capture():

@@ -20,9 +20,10 @@ from depthcast.geometry.view import View
 from depthcast.limits import MAX_FIT_FRAMES, MAX_SCENE_BYTES
 from depthcast.models.auto import auto_model_from
 from depthcast.readout.auto import AutoReadout
-from depthcast.readout.calibration import TRIAL_ROWS, Calibration
+from depthcast.readout.calibration import Calibration
 from depthcast.readout.fusion import FusionTable
 from depthcast.readout.methods import Fusion
+from depthcast.readout.opinion import TRIAL_ROWS
 from depthcast.scene_state import SceneState
 from depthcast.settings import GAUSSIAN_METHODS, Settings
 from depthcast.splat.gaussians import Gaussians

@@ -11,10 +11,11 @@ from depthcast.costs import timed
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.view import View, resized_view
 from depthcast.models.auto import AutoModel
-from depthcast.readout.calibration import Calibration, opinion_of, reaches_at, trial_of
+from depthcast.readout.calibration import Calibration, reaches_at
 from depthcast.readout.enlarge import enlarged
 from depthcast.readout.guesses import GUESSES, Guesses, guess, typical_depths_m
 from depthcast.readout.neighbours import serving
+from depthcast.readout.opinion import opinion_of, trial_of
 from depthcast.readout.prediction import Prediction
 from depthcast.readout.surfels import SAME_SURFACE, Surfels, surfels_of
 from depthcast.threads import parallel_map
@@ -50,6 +51,7 @@ class AutoReadout:
             self._try(index)
             if progress:
                 progress(done, len(held_out))
+        self.calibration = Calibration.of(self.trials)
 
     def with_view(self, view: View, kept: Sequence[int]) -> "AutoReadout":
         """A copy with the `kept` views and a new one, which also serves as a trial."""
@@ -57,6 +59,7 @@ class AutoReadout:
         after.views = [*(self.views[index] for index in kept), view]
         after._sources = [*(self._sources[index] for index in kept), _working_surfels(view)]
         after._try(len(kept))
+        after.calibration = Calibration.of(after.trials)
         return after
 
     def predict(self, query: Camera) -> Prediction:
@@ -91,7 +94,7 @@ class AutoReadout:
         )
 
     def _try(self, index: int) -> None:
-        """Predict one view from the others, and calibrate on the latest such trials."""
+        """Predict one view from the others, and keep the latest such trials."""
         held_out = self._sources[index].view
         scale_m = typical_depths_m([self._sources[index]])[1]
         # A twin from the same place would share the view's errors, and so hide them.
@@ -101,7 +104,6 @@ class AutoReadout:
             guesses = guess(chosen, held_out.camera)
             trial = trial_of(opinion_of(self.model(guesses.cues), guesses), guesses.base_m, held_out.depth_m)
             self.trials = [*self.trials, trial][-TRIALS:]
-            self.calibration = Calibration.of(self.trials)
 
     def _in_detail(self, sources: Sequence[Surfels]) -> list[Surfels]:
         """The same views at their stored size. Only the latest query's are kept."""
