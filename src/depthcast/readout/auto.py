@@ -59,7 +59,8 @@ class AutoReadout:
         after.views = [*(self.views[index] for index in kept), view]
         after._sources = [*(self._sources[index] for index in kept), _working_surfels(view)]
         after._try(len(kept))
-        after.calibration = Calibration.of(after.trials)
+        # Half of each trial, which is still an even sample, keeps an add well under a quarter of a fit.
+        after.calibration = Calibration.of([trial[:, : trial.shape[1] // 2 + 1] for trial in after.trials])
         return after
 
     def predict(self, query: Camera) -> Prediction:

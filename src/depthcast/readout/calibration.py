@@ -54,7 +54,7 @@ class Calibration:
             stretches=np.ones(len(LEVELS)),
         )
         if trials:
-            rows = np.hstack(trials).astype(np.float64)
+            rows = np.hstack(trials)
             hats = np.array([np.interp(np.log(rows[CLAIM]), _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
             result._fit_changes(rows, hats / PIXELS_A_TRIAL)
             excess = result.change(rows) - rows[-1]
@@ -95,7 +95,7 @@ class Calibration:
 
     def _fit_curves(self, rows: np.ndarray, hats: np.ndarray, excess: np.ndarray) -> None:
         errors, needed = np.abs(np.expm1(excess)), _needed(excess, rows[REACHES])
-        orders = np.argsort(needed, axis=1, kind="stable")
+        orders = np.argsort(needed, axis=1)
         for knot, weights in enumerate(hats):
             if (frames := weights.sum()) > 0:
                 found = [(weights * errors).sum() / (weights * rows[CLAIM]).sum()]
@@ -106,22 +106,23 @@ class Calibration:
 
     def _fit_slopes(self, rows: np.ndarray, excess: np.ndarray) -> None:
         """The expected error by a gamma regression, and each bound by the 90% interval's score."""
-        frames, claims = len(excess) / PIXELS_A_TRIAL, self.claims(rows).astype(np.float64)
+        frames, claims = len(excess) / PIXELS_A_TRIAL, self.claims(rows)
         self.norms[:] = rows[SIGNS].mean(1), rows[SIGNS].std(1) + 0.05
         signs, ridge = self._standardised(rows), _RIDGE_FRAMES / frames * np.r_[0.05, np.ones(SIGN_COUNT)]
         ratios = np.minimum(np.abs(np.expm1(excess)) / claims[0], 20)
         below, above = claims[1 + _NINETY], claims[1 + len(LEVELS) + _NINETY]
 
         def objective(slopes: np.ndarray, target: int) -> tuple[float, np.ndarray]:
-            tilts = np.clip(np.einsum("s,sn->n", slopes, signs), -20, 20)
+            tilts = np.clip(np.einsum("s,sn->n", slopes.astype(np.float32), signs), -20, 20)
             if target == 0:
                 scaled = ratios * np.exp(-tilts)
                 losses, gradients = (scaled + tilts) / len(tilts), (1 - scaled) / len(tilts)
             else:
                 reach, error = (below * np.exp(tilts), excess) if target == 1 else (above * np.exp(tilts), -excess)
-                losses, gradients = reach + 20 * np.maximum(error - reach, 0), reach * (1 - 20 * (error > reach))
+                losses, gradients = reach + 20 * np.maximum(error - reach, 0), reach - 20 * reach * (error > reach)
                 losses, gradients = losses / (below + above).sum(), gradients / (below + above).sum()
-            return losses.sum() + (ridge * slopes**2).sum() / 2, np.einsum("sn,n->s", signs, gradients) + ridge * slopes
+            total = losses.sum(dtype=np.float64) + (ridge * slopes**2).sum() / 2
+            return total, np.einsum("sn,n->s", signs, gradients) + ridge * slopes
 
         for target, slopes in enumerate(self.slopes):
             slopes[:] = minimize(objective, slopes, (target,), "L-BFGS-B", jac=True, options={"maxiter": 15}).x
