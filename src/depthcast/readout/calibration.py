@@ -54,7 +54,7 @@ class Calibration:
             stretches=np.ones(len(LEVELS)),
         )
         if trials:
-            rows = np.hstack(trials)
+            rows = np.ascontiguousarray(np.hstack(trials))  # sums round by memory order, and a saved trial has its own
             hats = np.array([np.interp(np.log(rows[CLAIM]), _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
             result._fit_changes(rows, hats / PIXELS_A_TRIAL)
             excess = result.change(rows) - rows[-1]
