@@ -7,6 +7,7 @@ import numpy as np
 
 from depthcast.compiling import kernel
 from depthcast.geometry.camera import Camera
+from depthcast.geometry.sampling import even_sample
 
 # A point within this share of another view's depth agrees with it. One further in front floats in free space.
 TOLERANCE = 0.04
@@ -27,8 +28,7 @@ class Thumbnail:
     def points(self, count: int) -> np.ndarray:
         """(count, 3) valid pixels in the camera's frame, spread over the image. There must be at least one."""
         valid = np.flatnonzero(self.depth_m)
-        # Steps of the golden ratio do not fall into line with the rows, as even steps can.
-        picked = valid[(np.arange(count) * 0.6180339887 % 1 * len(valid)).astype(int)]
+        picked = even_sample(valid, count)
         row, column = np.divmod(picked, self.depth_m.shape[1])
         rays = np.c_[column, row, np.ones(count)] @ np.linalg.inv(self.K).T
         return rays * self.depth_m[row, column, None]

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from depthcast.geometry.sampling import even_sample
 from depthcast.models.auto import GAP_CUE, LEVELS
 from depthcast.readout.guesses import DEPTH_CUE, GUESSES, SPREAD_CUE, TRUST_CUE, Guesses
 
@@ -43,6 +44,5 @@ def opinion_of(maps: np.ndarray, guesses: Guesses) -> np.ndarray:
 def trial_of(opinion: np.ndarray, base_m: np.ndarray, truth_m: np.ndarray) -> np.ndarray:
     """(TRIAL_ROWS, N), for an even sample of the pixels with truth."""
     valid = np.flatnonzero(truth_m)
-    shares = np.arange(min(PIXELS_A_TRIAL, len(valid))) * 0.6180339887498949 % 1
-    at = np.unravel_index(valid[(shares * len(valid)).astype(int)], truth_m.shape)
-    return np.vstack([opinion[:, *at], np.log(truth_m[at] / base_m[at])], dtype=np.float32)
+    at = np.unravel_index(even_sample(valid, min(PIXELS_A_TRIAL, len(valid))), truth_m.shape)
+    return np.vstack([opinion[:, at[0], at[1]], np.log(truth_m[at] / base_m[at])], dtype=np.float32)

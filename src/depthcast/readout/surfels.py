@@ -11,6 +11,7 @@ import numpy as np
 
 from depthcast.compiling import kernel
 from depthcast.geometry.camera import Camera, pixel_rays, relative_pose
+from depthcast.geometry.sampling import even_sample
 from depthcast.geometry.view import View
 
 # A surfel: inverse depth, its slopes along the row and the column, a weight from 0 to 1, and how many pixels it
@@ -76,9 +77,7 @@ def surfels_of(view: View) -> Surfels:
     depth_m = (inverse > 0) / np.maximum(inverse, np.float32(1e-20))
     least_m = (inverse > 0) / np.maximum(cv2.dilate(inverse, np.ones((3, 3), np.uint8)), np.float32(1e-20))
     kept = np.flatnonzero(fields[..., INVERSE])
-    # The golden ratio spreads the sample evenly, where a fixed stride could fall on a few columns.
-    shares = np.arange(min(_SAMPLES, len(kept))) * 0.6180339887498949 % 1
-    at = np.unravel_index(kept[(shares * len(kept)).astype(int)], inverse.shape)
+    at = np.unravel_index(even_sample(kept, min(_SAMPLES, len(kept))), inverse.shape)
     sample_normals = _normals(camera, rays[at], inverse[at], wide[0][at], wide[1][at])
     return Surfels(view, fields, np.dstack([depth_m, least_m]), rays[at] * depth_m[at][:, None], sample_normals)
 
