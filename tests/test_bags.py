@@ -1,6 +1,7 @@
 """ROS recordings: where poses, extrinsics and pixels come from."""
 
 import struct
+import sys
 from dataclasses import replace
 
 import cv2
@@ -166,3 +167,19 @@ def test_a_split_recording_is_one_capture(tmp_path):
     for part in (0, 1):
         write_bag(frames[2 * part : 2 * part + 2], tmp_path).rename(tmp_path / f"walk_{part}.bag")
     assert_same(dc.load(tmp_path), frames)
+
+
+@pytest.mark.parametrize(("kind", "compression"), [("db3", "FILE"), ("mcap", "FILE"), ("db3", "MESSAGE")])
+def test_a_compressed_bag_reads_the_same(kind, compression, tmp_path):
+    assert_same(dc.load(write_bag(room_frames(), tmp_path, kind, compression)), room_frames())
+
+
+def test_a_bag_that_unpacks_past_the_limit_is_refused_with_a_cure_that_works(tmp_path, monkeypatch):
+    path = write_bag(room_frames(), tmp_path, "db3", "FILE")
+    [packed] = path.glob("*.zstd")
+    monkeypatch.setattr("depthcast.captures.bags.bag.MAX_UNPACKED_BYTES", packed.stat().st_size)
+    with pytest.raises(dc.DepthcastError, match=r"room.*unpacks to more than the limit.*zstd -d"):
+        dc.load(path)
+    zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    packed.with_suffix("").write_bytes(zstd.decompress(packed.read_bytes()))
+    assert_same(dc.load(packed.with_suffix("")), room_frames())

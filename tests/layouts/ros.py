@@ -101,7 +101,8 @@ class Recorder:
             jpeg = cv2.imencode(".jpg", bgr, FINE_JPEG)[1].tobytes()
             self.compressed(f"{color}/compressed", time_s, color_frame, "rgb8; jpeg compressed bgr8", jpeg)
 
-    def write(self, folder):
+    def write(self, folder, compression=None):
+        """A ROS 2 bag's compression is "FILE" or "MESSAGE"."""
         from rosbags import rosbag1, rosbag2
 
         folder.mkdir(parents=True, exist_ok=True)
@@ -110,6 +111,8 @@ class Recorder:
         else:
             plugin = rosbag2.StoragePlugin.MCAP if self.kind == "mcap" else rosbag2.StoragePlugin.SQLITE3
             writer = rosbag2.Writer(path := folder / "room", version=9, storage_plugin=plugin)
+            if compression:
+                writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
         with writer:
             connections = {}
             for logged_ns, topic, message_type, data in sorted(self.messages, key=lambda message: message[0]):
@@ -119,9 +122,9 @@ class Recorder:
         return path
 
 
-def write_bag(frames, folder, kind="bag"):
+def write_bag(frames, folder, kind="bag", compression=None):
     recorder = Recorder(kind)
     recorder.camera(frames)
     for frame in frames:
         recorder.tf("/tf", frame.timestamp, "map", DEPTH_FRAME, frame.camera.world_from_camera)
-    return recorder.write(folder)
+    return recorder.write(folder, compression)

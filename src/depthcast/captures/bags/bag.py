@@ -1,6 +1,9 @@
 """A recording, opened through rosbags."""
 
+import shutil
 import struct
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -10,8 +13,9 @@ from typing import Any
 
 from depthcast.captures.handles import Handle
 from depthcast.captures.images import decoding
-from depthcast.errors import InputError
+from depthcast.errors import InputError, LimitError
 from depthcast.extras import require
+from depthcast.limits import MAX_UNPACKED_BYTES
 
 _KIND = "an indexed ROS bag"
 
@@ -20,11 +24,30 @@ def _open(paths: list[Path]) -> Any:
     highlevel = require("rosbags.highlevel", "formats", "Reading a ROS bag")
     from rosbags.typesys import Stores, get_typestore
 
+    _require_room([file for path in paths for file in path.glob("*.zstd")])
     # ROS 2 bags from before Iron carry no message definitions.
     fallback = None if paths[0].suffix == ".bag" else get_typestore(Stores.ROS2_HUMBLE)
     reader = highlevel.AnyReader(paths, default_typestore=fallback)
     reader.open()
     return reader
+
+
+def _require_room(files: list[Path]) -> None:
+    """rosbags unpacks files that were compressed whole, and their headers do not say to what size."""
+    if not files:
+        return
+    zstd = require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "formats", "Unpacking")
+    folder, unpacked = tempfile.gettempdir(), 0
+    room = min(MAX_UNPACKED_BYTES, shutil.disk_usage(folder).free)
+    for file in files:
+        with zstd.open(file) as stream:
+            while unpacked <= room and (block := stream.read(2**22)):
+                unpacked += len(block)
+    if unpacked > room:
+        bound = "the limit" if room == MAX_UNPACKED_BYTES else f"the space free in {folder}"
+        raise LimitError(
+            f"It unpacks to more than {bound}, {room / 2**30:,.1f} GiB. Unpack it with `zstd -d`, and pass the file."
+        )
 
 
 class Bag:
