@@ -86,8 +86,8 @@ def timing(options):
 
 
 def accuracy(path, options):
-    from depthcast.captures.check import evenly
     from depthcast.captures.choose import choose_inputs
+    from depthcast.geometry.sampling import evenly
 
     capture = dc.load(path)
     usable, errors = np.flatnonzero(capture.has_depth), {"chosen": [], "evenly spaced": [], "nearest in time": []}

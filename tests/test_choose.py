@@ -8,8 +8,8 @@ import pytest
 from layouts.nerfstudio import write_nerfstudio
 
 import depthcast as dc
-from depthcast.captures.check import evenly
 from depthcast.captures.choose import choose_for_capture, choose_inputs, plan_path
+from depthcast.geometry.sampling import evenly
 from depthcast.synthetic.capture import GeneratedCapture
 
 

@@ -3,7 +3,7 @@ import pytest
 from layouts.nerfstudio import write_nerfstudio
 
 from depthcast.models.auto import SHIPPED, load_auto_model
-from depthcast.readout.guesses import CUES, GUESSES
+from depthcast.readout.guesses import CUES, GAP_CUE, GUESSES
 from depthcast.synthetic.capture import GeneratedCapture
 
 torch = pytest.importorskip("torch")
@@ -31,7 +31,7 @@ def test_onnx_runtime_and_torch_agree_on_the_shipped_weights():
     from depthcast.models.auto_network import AutoNetwork, load_weights
 
     model = load_auto_model(SHIPPED)
-    network = AutoNetwork(CUES, len(GUESSES), model.record["width"])
+    network = AutoNetwork(CUES, len(GUESSES), GAP_CUE, model.record["width"])
     load_weights(network, model.file)
     cues = np.random.default_rng(0).normal(0, 0.1, (CUES, 64, 96)).astype(np.float32)
     np.testing.assert_allclose(model(cues), network(torch.tensor(cues)[None])[0].detach(), rtol=2e-3, atol=1e-5)

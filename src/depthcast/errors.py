@@ -23,3 +23,10 @@ class OutputError(DepthcastError):
 
 class UnavailableError(DepthcastError):
     """An optional package, a model or a device is missing or exhausted."""
+
+
+def require_known_format(origin: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{origin} has format version {found}, and this depthcast reads up to {newest}. Upgrade depthcast."
+        )

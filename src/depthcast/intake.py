@@ -28,13 +28,20 @@ class Arrival:
 def arrival_of(frame: Frame, settings: Settings) -> Arrival:
     if not isinstance(frame, Frame):
         raise InputError(f"A frame must be a depthcast.Frame, not a {type(frame).__name__}.")
-    finer = settings.lift_scale == 2 and settings.method in GAUSSIAN_METHODS
-    if settings.preset == "published":
-        view = view_of(published_frame(frame))
-        return Arrival(view, view_of(published_frame(frame, 2)) if finer else view)
     own = capped_size(frame.camera, STORED_PIXELS) if settings.method == "auto" else None
-    view = view_of(frame, settings.resolution or own)
-    return Arrival(view, view_of(frame, (2 * view.camera.width, 2 * view.camera.height)) if finer else view)
+    cropped = settings.preset == "published"
+    view = view_of(published_frame(frame)) if cropped else view_of(frame, settings.resolution or own)
+    scale = settings.lift_scale if settings.method in GAUSSIAN_METHODS else 1
+    return Arrival(view, view_to_lift(frame, view, scale, cropped))
+
+
+def view_to_lift(frame: Frame, view: View, scale: int, cropped: bool) -> View:
+    """`view` at `scale` times its size, sampled anew from its frame, which may hold more detail."""
+    if scale == 1:
+        return view
+    if cropped:
+        return view_of(published_frame(frame, scale))
+    return view_of(frame, (scale * view.camera.width, scale * view.camera.height))
 
 
 def gaussian_bytes(sh_terms: int) -> int:

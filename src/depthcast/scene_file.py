@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from depthcast.atomic import atomic_file
-from depthcast.errors import DepthcastError, InputError, LimitError, UnavailableError
+from depthcast.errors import DepthcastError, InputError, LimitError, UnavailableError, require_known_format
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View
@@ -98,10 +98,7 @@ def read_scene(path: Path, device: str) -> SceneState:
             stored = json.loads(archive.read("scene.json"))
             if stored["format"] != FORMAT:
                 raise ValueError("it holds something else")
-            if stored["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"its format, {stored['format_version']}, is newer than this release. Upgrade depthcast."
-                )
+            require_known_format("it", stored["format_version"], FORMAT_VERSION)
             return _state(archive, _Record.model_validate(stored), device)
     except UnavailableError:
         raise

@@ -8,6 +8,7 @@ import numpy as np
 from depthcast.captures.agreement import Agreement, Comparison, Thumbnail, thumbnail
 from depthcast.captures.check_poses import Reading, better_reading
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.sampling import evenly
 
 PLAUSIBLE_MEDIAN_M = (0.02, 300.0)
 # With less overlap than this, the share of points that agree says little.
@@ -44,11 +45,6 @@ def quick_warnings(frames: Sequence[Frame]) -> list[str]:
         finding.message + (" `depthcast check` names the option that mends it." if finding.kind == "poses" else "")
         for finding in diagnose(poses, names, thumbnails).findings
     ]
-
-
-def evenly(indices: np.ndarray, count: int) -> list[int]:
-    """At most `count` of them, from the first to the last."""
-    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).round().astype(int)].tolist()
 
 
 def diagnose(poses: np.ndarray, names: Sequence[str], thumbnails: dict[int, Thumbnail]) -> Diagnosis:

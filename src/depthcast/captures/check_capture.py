@@ -10,10 +10,11 @@ from scipy.spatial.transform import Rotation
 from depthcast.captures import load
 from depthcast.captures.agreement import Thumbnail, thumbnail
 from depthcast.captures.capture import Capture
-from depthcast.captures.check import ENOUGH_OVERLAP, Diagnosis, Finding, diagnose, evenly, listed
+from depthcast.captures.check import ENOUGH_OVERLAP, Diagnosis, Finding, diagnose, listed
 from depthcast.captures.check_options import as_flags, mending_options
 from depthcast.captures.check_poses import Reading
 from depthcast.errors import DepthcastError
+from depthcast.geometry.sampling import evenly
 
 _RUNS, _RUN_LENGTH = 6, 8
 _TURN_RAD = np.radians(6)  # between the frames of a run: enough to show a fault, and little enough to overlap

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from depthcast.captures.agreement import thumbnail
-from depthcast.captures.check import evenly
 from depthcast.errors import InputError
 from depthcast.geometry.camera import Camera, centre, pixel_rays, project_points, resized_camera
+from depthcast.geometry.sampling import evenly
 
 if TYPE_CHECKING:
     from depthcast.captures.capture import Capture

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from depthcast.captures.images import Pixels
+from depthcast.captures.entries import Entry
+from depthcast.captures.images import Pixels, color_file, image_file
 from depthcast.captures.lens import Lens
+from depthcast.captures.pose_files import read_pose
 from depthcast.captures.poses import Trajectory
 from depthcast.errors import LimitError
 from depthcast.limits import MAX_CAPTURE_FRAMES
@@ -46,6 +48,21 @@ class Listing:
     venue: str | None = None
     skipped: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+def record_of_files(
+    name: str, lens: Lens, color_lens: Lens | None, pose: Entry | None, depth: Entry | None, color: Entry | None
+) -> Record:
+    """A frame whose pose and images are a file each."""
+    return Record(
+        name=name,
+        lens=lens,
+        color_lens=color_lens,
+        pose=None if pose is None else read_pose(pose),
+        pose_file=pose,
+        depth=image_file(depth),
+        color=color_file(color),
+    )
 
 
 def check_frame_count(count: int, where: object) -> None:

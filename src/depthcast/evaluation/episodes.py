@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check import evenly
 from depthcast.captures.entries import entry_at
 from depthcast.captures.text import read_json
 from depthcast.errors import InputError, LimitError
+from depthcast.geometry.sampling import evenly
 from depthcast.limits import MAX_FIT_FRAMES
 from depthcast.study import episodes as published
 

@@ -1,8 +1,13 @@
-"""Even samples of an image's pixels."""
+"""Even samples of frames and of pixels."""
 
 import numpy as np
 
 _GOLDEN_RATIO = 0.6180339887498949
+
+
+def evenly(indices: np.ndarray, count: int) -> list[int]:
+    """At most `count` of them, from the first to the last."""
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).round().astype(int)].tolist()
 
 
 def even_sample(indices: np.ndarray, count: int) -> np.ndarray:

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.errors import InputError, LimitError
+from depthcast.errors import InputError, LimitError, require_known_format
 from depthcast.threads import thread_count
 
 FORMAT_VERSION = 1  # of the cues that go in, and the maps that come out
 RECORD_KEY = "depthcast"
 LEVELS = (0.5, 0.8, 0.9, 0.98)
 MULTIPLE_PX = 32
-GAP_CUE = 19  # the cue that grows with the distance to an observed pixel
 SHIPPED = Path(__file__).parent / "weights" / "auto.onnx"
 MAX_MODEL_BYTES = 64 * 2**20
 _CURE = "Use a file that `depthcast train auto` wrote, or unset DEPTHCAST_AUTO for the shipped model."
@@ -35,8 +34,7 @@ class AutoModel:
             version = int(self.record["format_version"])
         except Exception as error:  # ONNX Runtime's errors share no base
             raise InputError(f"{name} is truncated, or is not a model for `auto`. {_CURE}") from error
-        if version > FORMAT_VERSION:
-            raise InputError(f"{name} has model format {version}, which is newer than this release. Upgrade depthcast.")
+        require_known_format(name, version, FORMAT_VERSION)
         self.file, self.sha256 = file, hashlib.sha256(file).hexdigest()
 
     @property

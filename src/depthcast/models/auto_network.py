@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from depthcast.models.auto import FORMAT_VERSION, GAP_CUE, LEVELS, MULTIPLE_PX, RECORD_KEY
+from depthcast.models.auto import FORMAT_VERSION, LEVELS, MULTIPLE_PX, RECORD_KEY
 
 
 def _bend(x: torch.Tensor) -> torch.Tensor:
@@ -32,9 +32,10 @@ class _Block(nn.Module):
 class AutoNetwork(nn.Module):
     """A U-Net that blends the guesses, corrects the blend, and says how wrong that may be."""
 
-    def __init__(self, cues: int, guesses: int, width: int) -> None:
+    def __init__(self, cues: int, guesses: int, gap_cue: int, width: int) -> None:
+        """`gap_cue` is the place of the cue that grows with the distance to an observed pixel."""
         super().__init__()
-        self.guesses = guesses
+        self.guesses, self.gap_cue = guesses, gap_cue
         widths, wide = (width, width + 8, width + 16, width + 32, width + 48, width + 48), width + 16
         steps = list(pairwise(widths))
         self.stem, self.mix = nn.Conv2d(cues, wide, 1), nn.Conv2d(wide, widths[0], 1)
@@ -76,7 +77,7 @@ class AutoNetwork(nn.Module):
         logits, shift, log_error, reaches = raw.split([self.guesses + 1, 1, 1, 2 * len(LEVELS)], 1)
         weights = (logits - logits.amax(1, keepdim=True).detach()).exp()
         blend = (weights[:, 1:] * offsets).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
-        shift = shift * (0.01 + 0.05 * cues[:, GAP_CUE : GAP_CUE + 1].float())  # deep in a hole, more is allowed
+        shift = shift * (0.01 + 0.05 * cues[:, self.gap_cue, None].float())  # deep in a hole, more is allowed
         error = (log_error - 3.5).clamp(-8.5, 0.7).exp()
         growth = (reaches.clamp(-7, 4) - 0.5).exp() * error.detach()
         below, above = growth.split(len(LEVELS), 1)
@@ -87,7 +88,7 @@ def export_onnx(network: AutoNetwork, record: dict[str, Any]) -> bytes:
     """The model file: a graph for any image size, with its weights stored in float16, and how it was trained."""
     import onnx
 
-    copy = AutoNetwork(network.stem.in_channels, network.guesses, network.mix.out_channels)
+    copy = AutoNetwork(network.stem.in_channels, network.guesses, network.gap_cue, network.mix.out_channels)
     copy.load_state_dict(network.state_dict())
     buffer, sizes = io.BytesIO(), {2: "height", 3: "width"}
     with warnings.catch_warnings():

@@ -8,7 +8,7 @@ import numpy as np
 from plyfile import PlyData, PlyElement, PlyParseError
 
 from depthcast.atomic import atomic_file
-from depthcast.errors import InputError, LimitError
+from depthcast.errors import InputError, LimitError, require_known_format
 from depthcast.limits import MAX_GAUSSIANS
 from depthcast.splat.gaussians import Gaussians
 
@@ -126,8 +126,7 @@ def _stored_origin_m(ply: PlyData, path: str | Path) -> np.ndarray:
     for comment in ply.comments:
         if not (match := re.fullmatch(r"depthcast (\d{1,9}) (.*)", comment.strip())):
             continue
-        if int(match[1]) > ORIGIN_VERSION:
-            raise InputError(f"{path} was written by a newer depthcast (PLY version {match[1]}). Upgrade depthcast.")
+        require_known_format(path, int(match[1]), ORIGIN_VERSION)
         try:
             _, x, y, z = match[2].split()
             return np.array([float(x), float(y), float(z)])

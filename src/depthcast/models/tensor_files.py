@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from depthcast.atomic import write_bytes
-from depthcast.errors import InputError, LimitError
+from depthcast.errors import InputError, LimitError, require_known_format
 from depthcast.extras import require
 
 _RECORD_KEY = "depthcast"
@@ -43,18 +43,14 @@ class TensorFormat:
             tensors = safetensors.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             record = json.loads(header["__metadata__"][_RECORD_KEY])
-            kind, newer = record["kind"], record["version"] > self.version
+            kind, version = record["kind"], int(record["version"])
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
-        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        except (SafetensorError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise self.damaged(path) from error
         if kind != self.kind:
             raise InputError(f"{path} is a {kind}, not a {self.kind}. {self.cure}")
-        if newer:
-            raise InputError(
-                f"{path} has format version {record['version']}, and this depthcast reads up to {self.version}. "
-                "Upgrade depthcast."
-            )
+        require_known_format(path, version, self.version)
         return tensors, record, hashlib.sha256(data).hexdigest()
 
     def damaged(self, path: Path) -> InputError:

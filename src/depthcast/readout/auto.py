@@ -9,6 +9,7 @@ import numpy as np
 
 from depthcast.costs import timed
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
+from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import View, resized_view
 from depthcast.models.auto import AutoModel
 from depthcast.readout.calibration import Calibration, reaches_at
@@ -46,7 +47,7 @@ class AutoReadout:
         self.calibration = Calibration.of([])
 
     def calibrate(self, progress: Callable[[int, int], None] | None = None) -> None:
-        held_out = np.linspace(0, len(self.views) - 1, min(TRIALS, len(self.views))).round().astype(int)
+        held_out = evenly(np.arange(len(self.views)), TRIALS)
         for done, index in enumerate(held_out, 1):
             self._try(index)
             if progress:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from depthcast.errors import InputError, LimitError
+from depthcast.errors import InputError, LimitError, require_known_format
 from depthcast.readout.exact import COVERED_ALPHA
 
 TABLES_VERSION = 1
@@ -127,11 +127,7 @@ class FusionTable(BaseModel):
 def _require_version(stored: Any, source: str) -> None:
     if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
         raise InputError(f"{source} is not a fusion table. Pass the fusion_tables.json that a study wrote.")
-    if stored["version"] > TABLES_VERSION:
-        raise InputError(
-            f"{source} has format version {stored['version']}, and this depthcast reads up to {TABLES_VERSION}. "
-            "Upgrade depthcast."
-        )
+    require_known_format(source, stored["version"], TABLES_VERSION)
 
 
 def load_tables(path: str | os.PathLike[str]) -> dict[str, FusionTable]:

@@ -31,7 +31,7 @@ GUESSES = (
 CUES = len(GUESSES) + 28
 # The cues that change when an image is mirrored or turned, as (down the column, along the row).
 SLOPE_CUES, RAY_CUES = (len(GUESSES) + 1, len(GUESSES) + 2), (len(GUESSES) + 3, len(GUESSES) + 4)
-DEPTH_CUE, SPREAD_CUE, TRUST_CUE = len(GUESSES), len(GUESSES) + 10, len(GUESSES) + 11
+DEPTH_CUE, GAP_CUE, SPREAD_CUE, TRUST_CUE = (len(GUESSES) + place for place in (0, 7, 10, 11))
 _SQUARE = np.ones((3, 3), np.uint8)
 
 

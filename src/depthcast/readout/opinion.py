@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from depthcast.geometry.sampling import even_sample
-from depthcast.models.auto import GAP_CUE, LEVELS
-from depthcast.readout.guesses import DEPTH_CUE, GUESSES, SPREAD_CUE, TRUST_CUE, Guesses
+from depthcast.models.auto import LEVELS
+from depthcast.readout.guesses import DEPTH_CUE, GAP_CUE, GUESSES, SPREAD_CUE, TRUST_CUE, Guesses
 
 # An opinion's planes: the network's change to log depth, its claim, and its reaches below and above; whether the pixel
 # was observed; how deep in a hole it lies, from 0 to 1; how far beyond a membrane it is put there; then the signs.

@@ -24,6 +24,7 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of
+from depthcast.intake import view_to_lift
 from depthcast.models.auto import load_auto_model
 from depthcast.readout import exact
 from depthcast.scene import fit
@@ -203,11 +204,10 @@ def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]
 
 
 def _encode(task: Task, inputs: _Inputs, product: Product) -> Gaussians:
-    scale, views = task.settings.lift_scale, inputs.views
-    if scale != 1 and task.source.cropped:
-        views = [view_of(published_frame(frame, scale)) for frame in inputs.native]
-    elif scale != 1:
-        views = [view_of(frame, (scale * frame.camera.width, scale * frame.camera.height)) for frame in inputs.native]
+    views = [
+        view_to_lift(frame, view, task.settings.lift_scale, task.source.cropped)
+        for frame, view in zip(inputs.native, inputs.views, strict=True)
+    ]
     if task.settings.encoder == "lift":
         return lift(views, task.settings.sh_degree)
     from depthcast.extras import require

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from depthcast.errors import DepthcastError, InputError, OutputError
+from depthcast.errors import DepthcastError, InputError, OutputError, require_known_format
 
 FORMAT_VERSION = 1  # of the protocol, and of every record in a study's folder and ledger
 Record = dict[str, Any]
@@ -40,11 +40,7 @@ def now() -> str:
 def require_version(record: Any, origin: object) -> None:
     if not isinstance(record, dict) or not isinstance(record.get("version"), int):
         raise InputError(f"{origin} has no format version. A protocol begins with the line: version = 1")
-    if record["version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{origin} has format version {record['version']}, and this depthcast reads up to {FORMAT_VERSION}. "
-            "Upgrade depthcast."
-        )
+    require_known_format(origin, record["version"], FORMAT_VERSION)
 
 
 def decode(data: bytes, origin: object) -> Record:

@@ -12,11 +12,12 @@ import torch
 from depthcast.atomic import write_bytes
 from depthcast.captures import load
 from depthcast.errors import InputError, UnavailableError
-from depthcast.models.auto import GAP_CUE, LEVELS, AutoModel
+from depthcast.models.auto import LEVELS, AutoModel
 from depthcast.models.auto_network import AutoNetwork, export_onnx, load_weights
-from depthcast.readout.guesses import CUES, GUESSES, RAY_CUES, SLOPE_CUES
+from depthcast.models.torch_modes import seeded
+from depthcast.readout.guesses import CUES, GAP_CUE, GUESSES, RAY_CUES, SLOPE_CUES
 from depthcast.train.auto_samples import FIRST_SEED, PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
-from depthcast.train.checkpoints import load_checkpoint, save_checkpoint, seeded, step_rng
+from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
 from depthcast.train.muon import Muon
 
 _WARM_UP_STEPS = 200
@@ -41,7 +42,6 @@ def train_auto(
     reader: dict[str, Any],
     settings: AutoSettings,
     out: Path,
-    checkpoint: Path,
     *,
     start: AutoModel | None = None,
     device: str = "cpu",
@@ -50,9 +50,9 @@ def train_auto(
     report: Callable[[str], None] = lambda _: None,
 ) -> int:
     """Write the model to `out`, and return the steps taken in all."""
-    record = _record(captures, reader, settings, start)
+    record, checkpoint = _record(captures, reader, settings, start), checkpoint_path(out)
     with seeded(settings.seed):
-        network = AutoNetwork(CUES, len(GUESSES), settings.width)
+        network = AutoNetwork(CUES, len(GUESSES), GAP_CUE, settings.width)
     if start is not None:
         load_weights(network, start.file)
     network.to(device=device, memory_format=torch.channels_last)

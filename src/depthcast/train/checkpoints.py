@@ -1,4 +1,4 @@
-"""What every training loop needs: seeds, and checkpoints that resume exactly."""
+"""What every training loop needs: random numbers, and checkpoints that resume exactly."""
 
 import json
 from collections.abc import Mapping
@@ -9,11 +9,12 @@ import numpy as np
 
 from depthcast.errors import InputError
 from depthcast.models.tensor_files import TensorFormat
-from depthcast.models.torch_modes import seeded
-
-__all__ = ["load_checkpoint", "save_checkpoint", "seeded", "step_rng"]
 
 _FORMAT = TensorFormat("training checkpoint", 1, 4 * 2**30, "Start again with --overwrite, or choose another --out.")
+
+
+def checkpoint_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.checkpoint")
 
 
 def step_rng(seed: int, step: int) -> np.random.Generator:

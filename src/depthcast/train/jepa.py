@@ -14,8 +14,8 @@ import torch
 from depthcast.errors import InputError
 from depthcast.models.jepa import save_jepa
 from depthcast.models.jepa_network import JepaNetwork, jepa_loss
-from depthcast.models.torch_modes import changed, enough_gpu_memory
-from depthcast.train.checkpoints import load_checkpoint, save_checkpoint, seeded, step_rng
+from depthcast.models.torch_modes import changed, enough_gpu_memory, seeded
+from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
 from depthcast.train.jepa_batches import FrameStore, quality
 from depthcast.train.jepa_venues import Venue, draw_samples
 from depthcast.version import __version__
@@ -36,10 +36,6 @@ class JepaSettings:
     learning_rate: float = 1e-3
     channels: int = 64
     width: int = 128
-
-
-def checkpoint_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.checkpoint")
 
 
 def train_jepa(

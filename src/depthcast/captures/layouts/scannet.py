@@ -5,9 +5,8 @@ import re
 import numpy as np
 
 from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.listing import Listing, check_frame_count, record_of_files
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import in_number_order
 from depthcast.captures.pose_files import read_pose
@@ -26,18 +25,7 @@ def read(root: Entry, options: Options) -> Listing:
     check_frame_count(len(keys), root)
     lens = options.intrinsics or _lens(root / "intrinsic/intrinsic_depth.txt")
     color_lens = options.color_intrinsics or (_lens(root / "intrinsic/intrinsic_color.txt") if colors else None)
-    records = [
-        Record(
-            name=key,
-            lens=lens,
-            color_lens=color_lens,
-            pose=read_pose(poses[key]) if key in poses else None,
-            pose_file=poses.get(key),
-            depth=image_file(depths.get(key)),
-            color=color_file(colors.get(key)),
-        )
-        for key in keys
-    ]
+    records = [record_of_files(key, lens, color_lens, poses.get(key), depths.get(key), colors.get(key)) for key in keys]
     warnings = [
         f"{file} is not the identity, and was not applied. If colour is misplaced, pass --color-from-depth."
         for file in (root / "intrinsic").keyed(r"extrinsic_(color|depth)\.txt").values()

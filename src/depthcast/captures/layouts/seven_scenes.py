@@ -1,12 +1,10 @@
 """7-Scenes, and 3DMatch, which adds a file of intrinsics to the same layout."""
 
 from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
 from depthcast.captures.lens import Lens
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.listing import Listing, Record, check_frame_count, record_of_files
 from depthcast.captures.options import Options, read_lens
 from depthcast.captures.pairing import in_number_order
-from depthcast.captures.pose_files import read_pose
 
 _DEPTH_LENS = Lens(585, 585, 320, 240, (640, 480))
 _COLOR_LENS = Lens(525, 525, 320, 240, (640, 480))
@@ -56,15 +54,7 @@ def _listing(root: Entry, lens: Lens, color_lens: Lens | None) -> Listing:
         colors = sequence.keyed(r"frame-([0-9]{1,9})\.color\.(?:png|jpe?g)")
         prefix = "" if sequence == root else f"{sequence.name}_"
         records += [
-            Record(
-                name=f"{prefix}frame-{key}",
-                lens=lens,
-                color_lens=color_lens,
-                pose=read_pose(poses[key]) if key in poses else None,
-                pose_file=poses.get(key),
-                depth=image_file(depths.get(key)),
-                color=color_file(colors.get(key)),
-            )
+            record_of_files(f"{prefix}frame-{key}", lens, color_lens, poses.get(key), depths.get(key), colors.get(key))
             for key in in_number_order(depths, colors)
         ]
     scene = root.parent if root.name.lower().startswith("seq") else root
