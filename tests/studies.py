@@ -2,6 +2,10 @@
 
 import json
 
+import numpy as np
+import pytest
+
+import depthcast as dc
 from depthcast.study.locking import lock
 from depthcast.study.run import Execution, run
 
@@ -63,6 +67,17 @@ def append(folder, text):
 
 def result(folder, name="analysis"):
     return json.loads((folder / "results" / f"{name}.json").read_text("utf-8"))
+
+
+def direct_abs_rel(frames, stride, **options):
+    """A venue's score through the public interface alone."""
+    errors = []
+    for context in ((0, 1, 2), (0, 3, 4)):
+        scene = dc.fit([frames[stride * pick] for pick in (*context, 5, 8, 10, 13)], **options)
+        for query in (frames[stride * 14], frames[stride * 15]):
+            valid = query.depth > 0
+            errors.append(np.abs(scene.predict(query.camera).depth[valid] / query.depth[valid] - 1).mean())
+    return pytest.approx(np.mean(errors), rel=1e-4)
 
 
 def flip_a_byte(path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from layouts.data_sets import write_arkitscenes
 from layouts.nerfstudio import write_nerfstudio
-from studies import ARMS, ROOMS, cohort, locked_study, result, run_here, table, write_study
+from studies import ARMS, ROOMS, cohort, direct_abs_rel, locked_study, result, run_here, table, write_study
 
 import depthcast as dc
 from depthcast.errors import InputError
@@ -20,22 +20,12 @@ from depthcast.study import producers
 from depthcast.study.analysis import analyse
 from depthcast.study.folder import Study
 from depthcast.study.ledger import read_ledger
+from depthcast.study.locking import lock
 from depthcast.study.report import report_of, write_report
 from depthcast.study.teacher import TeacherAccess
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURE = Path(__file__).parent / "fixtures" / "study-v1"
-
-
-def direct_abs_rel(frames, stride, **options):
-    """A venue's score through the public interface alone."""
-    errors = []
-    for context in ((0, 1, 2), (0, 3, 4)):
-        scene = dc.fit([frames[stride * pick] for pick in (*context, 5, 8, 10, 13)], **options)
-        for query in (frames[stride * 14], frames[stride * 15]):
-            valid = query.depth > 0
-            errors.append(np.abs(scene.predict(query.camera).depth[valid] / query.depth[valid] - 1).mean())
-    return pytest.approx(np.mean(errors), rel=1e-4)
 
 
 def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
@@ -226,6 +216,13 @@ def test_the_encoder_gets_the_finer_crop_and_its_checkpoint_is_locked(tmp_path, 
 def test_a_bad_protocol_is_refused_at_the_lock(tmp_path, cli, parts, message):
     refused = cli("study", "lock", write_study(tmp_path, **parts))
     assert refused.code == 1 and message in refused.err
+
+
+def test_a_protocol_saved_on_windows_locks_as_it_is(tmp_path):
+    path = write_study(tmp_path) / "protocol.toml"
+    path.write_bytes(saved := b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert lock(tmp_path).protocol.name == "tiny"
+    assert (tmp_path / "audit/protocol.locked.toml").read_bytes() == saved
 
 
 def test_the_stored_formats_open_and_give_the_stored_figures(tmp_path):

@@ -197,7 +197,7 @@ def _require_known(kind: str, names: Iterable[str], known: list[str]) -> None:
 
 def parse_protocol(text: str, origin: object) -> Protocol:
     try:
-        table = tomllib.loads(text)
+        table = tomllib.loads(text.removeprefix("\ufeff"))  # the mark that Windows editors put first
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
     require_version(table, origin)
