@@ -67,6 +67,16 @@ def test_an_edge_takes_one_surface_and_is_uncertain(query_size):
     assert np.mean(np.abs(prediction.depth / truth - 1) > 0.1) < 0.01
     edge = ndimage.morphological_gradient(truth, 3) > 1
     assert prediction.uncertainty[edge].mean() > max(0.05, 10 * np.median(prediction.uncertainty))
+    low, high = prediction.interval(0.9)
+    assert np.mean(((low <= truth * 1.001) & (truth <= high * 1.001))[edge]) > 0.7
+
+
+def test_bounds_at_an_edge_stay_near_the_depths_that_were_measured():
+    frames = [frame_of(camera_at((x, 0, 0), size=SIZE), card_depth) for x in (-0.1, 0, 0.1)]
+    query = camera_at((0.047, 0, 0.05), size=SIZE)
+    low, high = dc.fit(frames).predict(query).interval(0.98)
+    assert low.min() > 0.5 and high.max() < 6
+    assert np.mean((low <= card_depth(query) * 1.001) & (card_depth(query) <= high * 1.001)) > 0.98
 
 
 def test_trials_with_no_holes_do_not_make_an_unseen_view_look_certain():

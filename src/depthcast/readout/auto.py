@@ -12,11 +12,12 @@ from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import View, resized_view
 from depthcast.models.auto import AutoModel
-from depthcast.readout.calibration import Calibration, reaches_at
+from depthcast.readout.calibration import Calibration
 from depthcast.readout.enlarge import enlarged
+from depthcast.readout.error_bars import ErrorBars
 from depthcast.readout.guesses import GUESSES, Guesses, guess, typical_depths_m
 from depthcast.readout.neighbours import serving
-from depthcast.readout.opinion import opinion_of, trial_of
+from depthcast.readout.opinion import IN_HOLE, opinion_of, trial_of
 from depthcast.readout.prediction import Prediction
 from depthcast.readout.surfels import SAME_SURFACE, Surfels, surfels_of
 from depthcast.threads import parallel_map
@@ -72,27 +73,22 @@ class AutoReadout:
             guesses = guess(chosen, working)
             opinion, base_m, color = opinion_of(self.model(guesses.cues), guesses), guesses.base_m, guesses.color
             depth_m, observed = settled(guesses, self.calibration.change(opinion))
-            claims = self.calibration.claims(opinion)
-        origins = np.arange(depth_m.size).reshape(depth_m.shape)
+            nearest_m, scale_m, farthest_m = typical_depths_m(chosen)
+            bars = ErrorBars.of(depth_m, self.calibration.claims(opinion), opinion[IN_HOLE], nearest_m, farthest_m)
         if working is not query:
             with timed(costs, "enlarge_s"):
-                large = enlarged(self._in_detail(chosen), query, depth_m, base_m, typical_depths_m(chosen)[1])
-                depth_m, origins = large.depth_m, large.origins
-                color = np.where(large.measured[..., None], large.color, color.reshape(-1, 3)[origins])
-        kept_m = depth_m.copy()  # the caller may write to its own
-
-        def bounds(level: float) -> tuple[np.ndarray, np.ndarray]:
-            below, above = reaches_at(claims, level)
-            return kept_m * np.exp(-below).take(origins), kept_m * np.exp(above).take(origins)
-
+                detailed = self._in_detail(chosen)
+                large = enlarged(detailed, query, depth_m, base_m, scale_m)
+                depth_m, bars = large.depth_m, bars.enlarged(large, query, [each.view.camera for each in detailed])
+                color = np.where(large.measured[..., None], large.color, color.reshape(-1, 3)[large.origins])
         return Prediction(
             depth=depth_m,
-            observed=observed.take(origins),
+            observed=observed.take(bars.origins),
             color=color,
-            layers={"consensus": base_m.take(origins)},
-            uncertainty=claims[0].take(origins),
+            layers={"consensus": base_m.take(bars.origins)},
+            uncertainty=bars.uncertainty(),
             costs=costs,
-            _bounds=bounds,
+            _bounds=bars.bounds,
         )
 
     def _try(self, index: int) -> None:
