@@ -44,3 +44,15 @@ def test_a_saved_scene_keeps_its_table_and_refuses_another_model(study, tmp_path
     monkeypatch.setenv("DEPTHCAST_JEPA", str(FIXTURES / "jepa_v1.safetensors"))
     with pytest.raises(dc.DepthcastError, match="Set DEPTHCAST_JEPA to that model"):
         dc.load_scene(saved)
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_tables_stored_with_the_first_release_still_find_their_model(arm, monkeypatch):
+    """A release that ships another H-JEPA must keep this one too: stored tables and scenes name it by its hash."""
+    monkeypatch.delenv("DEPTHCAST_JEPA", raising=False)
+    room = GeneratedCapture(3, 4, (32, 24))
+    scene = dc.fit(room[:3], "core-b", steps=2, fusion=FIXTURES / "fusion_tables_v1.json", fusion_arm=arm)
+    prediction = scene.predict(room.camera(3))
+    low, high = np.sort([prediction.layers["R7"], prediction.layers["F7"]], axis=0)
+    assert (low * 0.9999 <= prediction.depth).all() and (prediction.depth <= high * 1.0001).all()
+    assert not np.allclose(prediction.depth, np.sqrt(low * high))
