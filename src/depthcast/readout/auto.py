@@ -73,7 +73,7 @@ class AutoReadout:
             guesses = guess(chosen, working)
             opinion, base_m, color = opinion_of(self.model(guesses.cues), guesses), guesses.base_m, guesses.color
             depth_m, observed = settled(guesses, self.calibration.change(opinion))
-            nearest_m, scale_m, farthest_m = typical_depths_m(chosen)
+            nearest_m, scale_m, farthest_m = guesses.typical_m
             bars = ErrorBars.of(depth_m, self.calibration.claims(opinion), opinion[IN_HOLE], nearest_m, farthest_m)
         if working is not query:
             with timed(costs, "enlarge_s"):

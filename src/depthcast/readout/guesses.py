@@ -41,6 +41,7 @@ class Guesses:
     observed: np.ndarray
     color: np.ndarray
     cues: np.ndarray  # (CUES, H, W) float32, none of which depends on the scene's scale or place
+    typical_m: tuple[float, float, float]  # `typical_depths_m` of the sources
 
 
 def typical_depths_m(sources: Sequence[Surfels]) -> tuple[float, float, float]:
@@ -52,7 +53,7 @@ def typical_depths_m(sources: Sequence[Surfels]) -> tuple[float, float, float]:
 
 
 def guess(sources: Sequence[Surfels], query: Camera, weighting: Weighting | None = None) -> Guesses:
-    nearest_m, scale_m, farthest_m = typical_depths_m(sources)
+    nearest_m, scale_m, farthest_m = typical_m = typical_depths_m(sources)
     witnesses = Witnesses(sources, query, scale_m, weighting or Weighting())
     votes, color = witnesses.consensus()
     agreed = votes[vote.AGREED]
@@ -102,7 +103,7 @@ def guess(sources: Sequence[Surfels], query: Camera, weighting: Weighting | None
         np.log(base * np.float32(farthest_m)),
         *(np.full(base.shape, np.arcsinh(3 * constant)) for constant in constants),
     ]
-    return Guesses(1 / base, observed, color.reshape(-1, 3)[sources_of], np.array(cues, np.float32))
+    return Guesses(1 / base, observed, color.reshape(-1, 3)[sources_of], np.array(cues, np.float32), typical_m)
 
 
 def _nearest_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
