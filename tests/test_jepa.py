@@ -173,6 +173,8 @@ def rewritten(change):
         (lambda: TINY.read_bytes()[:-9], "damaged"),
         (lambda: safetensors.save({"a": torch.ones(1)}), "damaged"),
         (lambda: rewritten(lambda tensors, record: record.update(version=2)), "Upgrade"),
+        (lambda: rewritten(lambda tensors, record: record.update(version="1")), "damaged"),
+        (lambda: rewritten(lambda tensors, record: record.update(version=1.5)), "damaged"),
         (lambda: rewritten(lambda tensors, record: record.update(width=10**9)), "damaged"),
         (lambda: rewritten(lambda tensors, record: record.pop("training_venues")), "damaged"),
         (lambda: rewritten(lambda tensors, record: tensors.pop("head.bias")), "damaged"),

@@ -140,6 +140,7 @@ def test_an_interrupt_saves_the_run(cli, tmp_path, monkeypatch):
     [
         (("--size", "big"), 2, "WIDTHxHEIGHT"),
         (("--decay-in-time",), 2, "needs --minutes"),
+        (("--resume", "--overwrite", "--device", "cuda"), 2, "excludes --overwrite"),
         (("--generated", 0, *QUICK), 1, "nothing to train on"),
         (("--generated", 100_000, "--size", "4000x4000"), 1, "GB of memory"),
     ],

@@ -44,6 +44,7 @@ def train_auto(
         raise typer.BadParameter("Give a multiple of 32.", param_hint="--crop")
     if not generated and not captures:
         raise typer.BadParameter("With no capture named, it must be at least 1.", param_hint="--generated")
+    training.check_resume_flags(resume, overwrite)
 
     from depthcast.extras import require
     from depthcast.models.torch_modes import require_torch

@@ -45,6 +45,7 @@ def train_jepa(
     frame_size = training.training_size(size, 8)
     if decay_in_time and minutes is None:
         raise typer.BadParameter("It needs --minutes.", param_hint="--decay-in-time")
+    training.check_resume_flags(resume, overwrite)
 
     from depthcast.models.torch_modes import require_torch
 

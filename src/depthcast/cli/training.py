@@ -30,13 +30,16 @@ def training_size(text: str, least_px: int) -> tuple[int, int]:
     return size
 
 
+def check_resume_flags(resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise BadParameter("It excludes --overwrite.", param_hint="--resume")
+
+
 def check_output(out: Path, resume: bool, overwrite: bool) -> None:
     from depthcast.atomic import write_bytes
     from depthcast.train.checkpoints import checkpoint_path
 
     checkpoint = checkpoint_path(out)
-    if resume and overwrite:
-        raise BadParameter("It excludes --overwrite.", param_hint="--resume")
     if resume and not checkpoint.is_file():
         raise InputError(f"{checkpoint} does not exist, so there is nothing to resume. Leave out --resume.")
     for path in (out, checkpoint):

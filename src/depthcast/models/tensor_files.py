@@ -43,11 +43,13 @@ class TensorFormat:
             tensors = safetensors.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             record = json.loads(header["__metadata__"][_RECORD_KEY])
-            kind, version = record["kind"], int(record["version"])
+            kind, version = record["kind"], record["version"]
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
-        except (SafetensorError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
             raise self.damaged(path) from error
+        if not isinstance(version, int):
+            raise self.damaged(path)
         if kind != self.kind:
             raise InputError(f"{path} is a {kind}, not a {self.kind}. {self.cure}")
         require_known_format(path, version, self.version)
