@@ -12,9 +12,9 @@ from depthcast.readout.fusion import LOG_P_ARMS, FusionArm
 from depthcast.settings import Method
 from depthcast.study.episodes import STRIDES
 from depthcast.study.records import require_version
+from depthcast.synthetic.capture import FIRST_TRAINING_SEED
 
 MAX_VENUES = 10_000
-FIRST_TRAINING_SEED = 1_000_000  # shipped models train on generated venues from this seed up
 
 Verdict = Literal["SUPPORTED", "PARTIAL", "HARMFUL", "NOT_ESTABLISHED"]
 Role = Literal["fit", "confirm", "describe", "protected"]

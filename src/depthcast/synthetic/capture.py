@@ -11,6 +11,7 @@ from depthcast.synthetic.rooms import LAYOUTS, make_room
 from depthcast.synthetic.sensors import SENSORS, Sensor, tracked_poses
 
 FRAME_RATE_HZ = 10
+FIRST_TRAINING_SEED = 1_000_000  # models train on rooms from this seed up; lower ones are left to studies and tests
 
 
 class GeneratedCapture(Sequence[Frame]):

@@ -16,7 +16,8 @@ from depthcast.models.auto import LEVELS, AutoModel
 from depthcast.models.auto_network import AutoNetwork, export_onnx, load_weights
 from depthcast.models.torch_modes import seeded
 from depthcast.readout.guesses import CUES, GAP_CUE, GUESSES, RAY_CUES, SLOPE_CUES
-from depthcast.train.auto_samples import FIRST_SEED, PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
+from depthcast.synthetic.capture import FIRST_TRAINING_SEED
+from depthcast.train.auto_samples import PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
 from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
 from depthcast.train.muon import Muon
 
@@ -61,7 +62,7 @@ def train_auto(
     step = load_checkpoint(checkpoint, network, optimiser, record) if resume else 0
 
     held_out = _held_out_rooms(settings)
-    episodes = [Episode(FIRST_SEED + room, settings.size) for room in range(held_out + settings.generated)]
+    episodes = [Episode(FIRST_TRAINING_SEED + room, settings.size) for room in range(held_out + settings.generated)]
     for number, path in enumerate(captures):
         first = (settings.seed * len(captures) + number) * settings.episodes_a_capture
         episodes += [Episode(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
@@ -113,7 +114,11 @@ def _record(captures: Sequence[Path], reader: dict[str, Any], settings: AutoSett
         venues += [name for name in (capture.venue, path.resolve().name) if name]
     if start is not None:
         venues, rooms = [*start.record["captures"], *venues], max(rooms, start.record["generated_seeds"][1])
-    origin = {"captures": venues, "generated_seeds": [FIRST_SEED, rooms], "start_sha256": start and start.sha256}
+    origin = {
+        "captures": venues,
+        "generated_seeds": [FIRST_TRAINING_SEED, rooms],
+        "start_sha256": start and start.sha256,
+    }
     return asdict(settings) | origin
 
 

@@ -19,7 +19,6 @@ from depthcast.readout.surfels import surfels_of
 from depthcast.synthetic.capture import GeneratedCapture
 from depthcast.threads import thread_count
 
-FIRST_SEED = 1_000_000  # studies and tests generate their venues from smaller seeds
 QUERIES = 5  # an episode
 # A sample is the cues, then the target's log depth less the base's, then each pixel's weight.
 TARGET, WEIGHT, PLANES = CUES, CUES + 1, CUES + 2

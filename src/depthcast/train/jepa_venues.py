@@ -15,10 +15,9 @@ import psutil
 from depthcast.errors import InputError, LimitError
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import color_or_borrowed, view_of
-from depthcast.synthetic.capture import GeneratedCapture
+from depthcast.synthetic.capture import FIRST_TRAINING_SEED, GeneratedCapture
 from depthcast.threads import thread_count
 
-FIRST_SEED = 1_000_000  # of generated rooms; lower seeds are left to studies and tests
 SOURCES = 6
 WINDOW = 16  # a sample's frames come from this many neighbours
 MAX_FRAMES_A_VENUE = 512
@@ -98,7 +97,8 @@ def gather_venues(
 ) -> tuple[list[Venue], list[Venue]]:
     """The training and the monitoring venues. With no capture to monitor on, further generated rooms serve."""
     opened = [_open(path, reader) for path in (*captures, *monitored)]
-    seeds = range(FIRST_SEED, FIRST_SEED + rooms + (0 if monitored else min(max(rooms // 10, 2), 32)))
+    held_out = 0 if monitored else min(max(rooms // 10, 2), 32)
+    seeds = range(FIRST_TRAINING_SEED, FIRST_TRAINING_SEED + rooms + held_out)
     frames = WINDOW * len(seeds) + sum(min(len(capture), MAX_FRAMES_A_VENUE) for capture in opened)
     # Colour takes 3 bytes a pixel and depth 4, and joining the venues copies them once.
     needed, free = 2 * 7 * frames * size[0] * size[1], psutil.virtual_memory().available
