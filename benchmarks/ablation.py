@@ -14,47 +14,44 @@ import numpy as np
 
 import depthcast as dc
 from depthcast.geometry.fill import harmonic_fill
-from depthcast.geometry.view import view_of
-from depthcast.models.auto import load_auto_model
-from depthcast.readout import consensus
-from depthcast.readout.auto import AutoReadout
-from depthcast.readout.consensus import Weighting, Witnesses
-from depthcast.readout.exact import reproject
-from depthcast.readout.guesses import GUESSES, guess, typical_depths_m
-from depthcast.readout.opinion import opinion_of
-from depthcast.readout.surfels import surfels_of
+from depthcast.methods.auto import consensus
+from depthcast.methods.auto.candidates import candidates_at, typical_depths_m
+from depthcast.methods.auto.consensus import SourceViews, Weighting
+from depthcast.methods.auto.features import Features
+from depthcast.methods.auto.outputs import outputs_of
+from depthcast.methods.auto.predictor import working_surfels
+from depthcast.methods.published.exact import reproject
 
 UNWEIGHTED = {"range_power": 0, "distance_power": 0}
 
 
-def stages(readout, sources, camera):
+def stages(state, sources, camera):
     def voted(weighting):
-        agreed = Witnesses(sources, camera, typical_depths_m(sources)[1], weighting).consensus()[0][consensus.AGREED]
+        agreed = SourceViews(sources, camera, typical_depths_m(sources)[1], weighting).consensus()[0][consensus.AGREED]
         return 1 / harmonic_fill(agreed, agreed > 0, 1e-3)
 
-    guesses = guess(sources, camera)
-    opinion = opinion_of(readout.model(guesses.cues), guesses)
+    features = Features(candidates_at(sources, camera))
+    outputs, base_m = outputs_of(state.model(features), features), 1 / features.at.base
     return {
-        "`reproject`": reproject(readout.views, camera).depth_m,
+        "`reproject`": reproject(state.views, camera).depth_m,
         "Surfels, and a vote among the views": voted(Weighting(contradiction=0, **UNWEIGHTED)),
         "Free-space checks": voted(Weighting(**UNWEIGHTED)),
-        "Weights by range and camera distance": guesses.base_m * np.exp(guesses.cues[GUESSES.index("harmonic")]),
-        "Slopes and planes in holes": guesses.base_m,
-        "The network": guesses.base_m * np.exp(opinion[0]),
-        "Calibration on the capture": guesses.base_m * np.exp(readout.calibration.change(opinion)),
-        "Sharp edges: `auto`": readout.predict(camera).depth,
+        "Weights by range and camera distance": base_m * np.exp(features["harmonic"]),
+        "Slopes and planes in holes": base_m,
+        "The network": base_m * np.exp(outputs[0]),
+        "Calibration on the capture": base_m * np.exp(state.calibration.change(outputs)),
+        "Sharp edges: `auto`": state.predict(camera).depth,
     }
 
 
 def scores(path):
     capture, errors = dc.load(path), defaultdict(list)
     for episode in json.loads((path / "episodes.json").read_text())["episodes"]:
-        views = [view_of(capture[index]) for index in episode["inputs"]]
-        readout, sources = AutoReadout(load_auto_model(), views), [surfels_of(view) for view in views]
-        readout.calibrate()
+        state = dc.fit([capture[index] for index in episode["inputs"]])._state
+        sources = [working_surfels(view) for view in state.views]
         for query in (capture[index] for index in episode["ahead"] + episode["between"]):
             valid = query.depth > 0
-            for name, depth_m in stages(readout, sources, query.camera).items():
+            for name, depth_m in stages(state, sources, query.camera).items():
                 errors[name].append(np.abs(depth_m[valid] / query.depth[valid] - 1).mean())
     return {name: np.mean(values) for name, values in errors.items()}
 

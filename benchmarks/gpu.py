@@ -13,18 +13,21 @@ import time
 from collections import Counter
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
-from depthcast.errors import DepthcastError
 from depthcast.geometry.view import view_of
 from depthcast.splat import layout
-from depthcast.splat.agreement import awkward_scene, relative_error
 from depthcast.splat.cpu.engine import CpuOptimiser
 from depthcast.splat.cuda import require_cuda
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.lift import lift
+from depthcast.support.errors import DepthcastError
 from depthcast.synthetic.capture import GeneratedCapture
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from awkward import awkward_scene, relative_error
 
 STEPS = 100
 

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import depthcast as dc
-from depthcast.atomic import write_json
-from depthcast.models.jepa import load_jepa
+from depthcast.methods.published.jepa import load_jepa
+from depthcast.support.atomic import write_json
 from depthcast.train.jepa_batches import FrameStore, quality
 from depthcast.train.jepa_venues import captured_venue, generated_venues
 

@@ -56,7 +56,7 @@ def first_prediction(folder, method):
     capture = dc.load(folder)
     opened = time.perf_counter()
     from depthcast.captures.choose import choose_inputs
-    from depthcast.costs import peak_memory_mb
+    from depthcast.support.costs import peak_memory_mb
 
     read = set()
     capture.on_read = read.add

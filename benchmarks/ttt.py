@@ -16,10 +16,10 @@ import time
 from collections import Counter
 
 import depthcast as dc
-from depthcast.costs import peak_memory_mb
 from depthcast.splat.cpu import blend, project
+from depthcast.support.costs import peak_memory_mb
+from depthcast.support.threads import thread_count
 from depthcast.synthetic.capture import GeneratedCapture
-from depthcast.threads import thread_count
 
 INPUTS, QUERIES = (0, 1, 2, 5, 8, 10, 13), (4, 9, 14, 15)
 KERNELS = ((project, "project_and_bin"), (blend, "blend_tiles"), (project, "gather_gradients"), (project, "adam_step"))

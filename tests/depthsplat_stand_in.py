@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from depthcast.models import depthsplat_checkout
+from depthcast.methods.published import depthsplat_checkout
 
 GUESS_M = 7.0  # the depth that the stand-in's checkpoint predicts everywhere
 

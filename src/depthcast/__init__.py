@@ -6,26 +6,26 @@ Only the names in `__all__` are public. They load on first use, which keeps the 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from depthcast.errors import DepthcastError
+from depthcast.support.errors import DepthcastError
 from depthcast.version import __version__
 
 if TYPE_CHECKING:
     from depthcast.captures import load
     from depthcast.geometry.camera import Camera
     from depthcast.geometry.frame import Frame
-    from depthcast.readout.prediction import Prediction
-    from depthcast.scene import Scene, fit, load_scene
+    from depthcast.methods.prediction import Prediction
+    from depthcast.scene.scene import Scene, fit, load_scene
 
 __all__ = ["Camera", "DepthcastError", "Frame", "Prediction", "Scene", "__version__", "fit", "load", "load_scene"]
 
 _HOMES = {
     "Camera": "geometry.camera",
     "Frame": "geometry.frame",
-    "Prediction": "readout.prediction",
-    "Scene": "scene",
-    "fit": "scene",
+    "Prediction": "methods.prediction",
+    "Scene": "scene.scene",
+    "fit": "scene.scene",
     "load": "captures",
-    "load_scene": "scene",
+    "load_scene": "scene.scene",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from depthcast.captures.assemble import assemble
 from depthcast.captures.capture import Capture
-from depthcast.captures.entries import entry_at
+from depthcast.captures.io.entries import entry_at
 from depthcast.captures.layouts import find_layout
 from depthcast.captures.options import Numbers, checked_options
 

@@ -12,7 +12,7 @@ from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.poses import OPENCV_FROM_OPENGL, inverted, is_tracked, made_rigid
 from depthcast.captures.shot import Encoding, Shot
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _MIRROR_Y = np.diag([1.0, -1, 1, 1])
 

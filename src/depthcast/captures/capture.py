@@ -10,9 +10,9 @@ from typing import Any, overload
 import numpy as np
 
 from depthcast.captures.shot import Shot
-from depthcast.errors import FrameIndexError, InputError
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
+from depthcast.support.errors import FrameIndexError, InputError
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

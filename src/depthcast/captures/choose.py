@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from depthcast.captures.agreement import thumbnail
-from depthcast.errors import InputError
+from depthcast.captures.check.agreement import thumbnail
 from depthcast.geometry.camera import Camera, centre, pixel_rays, project_points, resized_camera
 from depthcast.geometry.sampling import evenly
+from depthcast.support.errors import InputError
 
 if TYPE_CHECKING:
     from depthcast.captures.capture import Capture

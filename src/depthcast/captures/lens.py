@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from depthcast.errors import InputError
 from depthcast.geometry.camera import Camera
+from depthcast.support.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import Pixels, color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import Pixels, color_file, image_file
+from depthcast.captures.io.pose_files import read_pose
 from depthcast.captures.lens import Lens
-from depthcast.captures.pose_files import read_pose
 from depthcast.captures.poses import Trajectory
-from depthcast.errors import LimitError
-from depthcast.limits import MAX_CAPTURE_FRAMES
+from depthcast.support.errors import LimitError
+from depthcast.support.limits import MAX_CAPTURE_FRAMES
 
 
 @dataclass(slots=True, kw_only=True)

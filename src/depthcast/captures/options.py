@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.entries import Entry, entry_at
-from depthcast.captures.images import blaming
+from depthcast.captures.io.entries import Entry, entry_at
+from depthcast.captures.io.images import blaming
+from depthcast.captures.io.text import data_rows, header_cells, number, numbers, read_json, read_numbers
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
 from depthcast.captures.poses import pose_of_values, poses_of_quaternions
-from depthcast.captures.text import data_rows, header_cells, number, numbers, read_json, read_numbers
-from depthcast.errors import InputError
 from depthcast.geometry.camera import checked_pose
+from depthcast.support.errors import InputError
 
 Numbers = Sequence[float] | np.ndarray | str | os.PathLike[str]
 DEPTH_UNITS = {"m": 1.0, "mm": 0.001}

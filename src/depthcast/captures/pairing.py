@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import Pixels
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import Pixels
+from depthcast.captures.io.pose_files import PoseFile
 from depthcast.captures.listing import Record
-from depthcast.captures.pose_files import PoseFile
 from depthcast.captures.poses import SAME_TIME_S, nearest_in_time
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 COLOR_LAG_S = 0.05  # colour that is further than this from a depth image is not used with it
 _LAST_NUMBER = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?)[^0-9]*$")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.captures.images import blaming
+from depthcast.captures.io.images import blaming
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_pose
 
 OPENCV_FROM_OPENGL = np.diag([1.0, -1, -1, 1])  # its own inverse

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from depthcast.captures.images import Pixels, blaming
+from depthcast.captures.io.images import Pixels, blaming
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Record
-from depthcast.errors import InputError
 from depthcast.geometry.camera import Camera, ray_lengths
 from depthcast.geometry.frame import Frame
+from depthcast.support.errors import InputError
 
 _SATURATED = 65535  # 7-Scenes and several sensors mark missing depth so
 _NEAREST_SENSED_M = 0.05  # a whole image nearer than this is in the wrong unit

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from depthcast.cli import check, demo, evaluate, export, fit, predict, study, train, view
-from depthcast.errors import DepthcastError
+from depthcast.support.errors import DepthcastError
 from depthcast.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

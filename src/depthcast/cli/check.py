@@ -29,12 +29,12 @@ def check(
 
     Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails.
     """
-    from depthcast.atomic import write_bytes
     from depthcast.captures import load
-    from depthcast.captures.check_capture import check_capture
-    from depthcast.captures.check_picture import path_as_png
-    from depthcast.captures.check_text import report_text
+    from depthcast.captures.check.capture import check_capture
+    from depthcast.captures.check.picture import path_as_png
+    from depthcast.captures.check.text import report_text
     from depthcast.export.folder import require_free_file
+    from depthcast.support.atomic import write_bytes
 
     if picture is not None:
         if picture.suffix.lower() != ".png":

@@ -45,12 +45,12 @@ def evaluate(
     reader: dict[str, Any],
 ) -> None:
     """Compare methods on captures, by predicting frames that they were not given."""
-    from depthcast.atomic import write_bytes, write_json
     from depthcast.captures import load
     from depthcast.evaluation import run
     from depthcast.evaluation.report import report_html
     from depthcast.evaluation.tables import terminal_table
     from depthcast.export.folder import require_free_file
+    from depthcast.support.atomic import write_bytes, write_json
 
     settings = run.Settings(_methods(methods, steps), episodes, steps, device.value)
     files = [] if out is None else [out / "evaluation.json", out / "report.html"]

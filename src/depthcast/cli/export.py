@@ -9,12 +9,12 @@ import typer
 
 from depthcast.cli.parsing import ObservedOnly, Overwrite, parse_size
 from depthcast.cli.terminal import counted, progress_bar, warn
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 if TYPE_CHECKING:
     from depthcast.export.run import Query
     from depthcast.geometry.frame import Frame
-    from depthcast.scene import Scene
+    from depthcast.scene.scene import Scene
 
 
 def register(app: typer.Typer) -> None:
@@ -69,7 +69,7 @@ def export(
         from depthcast.cli.queries import file_queries, resized, scene_queries
         from depthcast.cli.sources import open_scene
         from depthcast.export.points import write_points
-        from depthcast.scene import views_of
+        from depthcast.scene.scene import views_of
 
         scene = open_scene(source, {"device": device}, {})
         if folder:
@@ -87,7 +87,7 @@ def export(
 def _write_predictions(folder: Path, scene: "Scene", queries: list["Query"], observed_only: bool) -> None:
     from depthcast.export.dataset import predicted_frame, write_dataset
     from depthcast.export.points import write_points
-    from depthcast.scene import views_of
+    from depthcast.scene.scene import views_of
 
     def frames() -> Iterator["Frame"]:
         with progress_bar() as report:
@@ -104,8 +104,8 @@ def _write_splats(path: Path, scene: "Scene", pad_sh: bool, overwrite: bool) -> 
 
     import numpy as np
 
-    from depthcast.models.ply import local_origin_m, write_ply
-    from depthcast.scene import gaussians_of
+    from depthcast.scene.scene import gaussians_of
+    from depthcast.splat.ply import local_origin_m, write_ply
 
     gaussians = gaussians_of(scene)
     if pad_sh:

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from depthcast.cli.parsing import parse_size
-from depthcast.limits import MAX_FIT_FRAMES
+from depthcast.methods.table import DEFAULT, NAMES
+from depthcast.support.limits import MAX_FIT_FRAMES
 
 INPUTS_A_SCENE = 16
 SceneInputCount = Annotated[
@@ -32,7 +33,7 @@ def _flag(kind: Any, help: str, *names: str, **options: Any) -> Any:
 
 # A flag that is not given is not passed on, so the defaults live in `depthcast.fit` alone.
 _FLAGS: dict[str, Any] = {
-    "method": _flag(_one_of("auto", "reproject", "cache", "ttt", "core-b"), "How to predict.  [default: auto]"),
+    "method": _flag(_one_of(*NAMES), f"How to predict.  [default: {DEFAULT}]"),
     "device": _flag(_one_of("cpu", "cuda"), "Where Gaussians are trained and rendered.  [default: cpu]"),
     "steps": _flag(int, "Steps of test-time training.", metavar="N"),
     "resolution": _flag(str, "Resample the frames to this size before fitting.", metavar="WxH"),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from depthcast.errors import FrameIndexError
+from depthcast.support.errors import FrameIndexError
 
 Source = Annotated[
     Path, typer.Argument(metavar="CAPTURE|SCENE", help="A capture, or a scene file from `depthcast fit`.")

@@ -19,7 +19,7 @@ from depthcast.cli.parsing import (
 )
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import warn
-from depthcast.limits import MAX_FIT_FRAMES
+from depthcast.support.limits import MAX_FIT_FRAMES
 
 if TYPE_CHECKING:
     from depthcast.export.run import Query, Run

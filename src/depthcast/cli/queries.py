@@ -8,12 +8,12 @@ from typing import cast
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.nerfstudio import read_cameras
-from depthcast.errors import InputError
+from depthcast.captures.layouts.nerfstudio import read_cameras
 from depthcast.export.run import Query
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.frame import Frame
-from depthcast.scene import Scene, views_of
+from depthcast.scene.scene import Scene, views_of
+from depthcast.support.errors import InputError
 
 Size = tuple[int, int]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from depthcast.cli.terminal import counted, progress_bar
-from depthcast.costs import timed
 from depthcast.export.folder import RECORD_NAME
 from depthcast.export.images import folder_names
 from depthcast.export.run import Query, Run
-from depthcast.scene import Scene
+from depthcast.scene.scene import Scene
+from depthcast.support.costs import timed
 
 Plan = Iterable[tuple[list[int] | None, list[int]]]  # for each fit: its frames, and positions among the queries
 Fitter = Callable[[Any, Callable[[float], None]], Scene]  # of those frames, and a callback for the share done

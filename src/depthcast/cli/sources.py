@@ -10,12 +10,12 @@ import typer
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
 from depthcast.captures.choose import choose_for_capture
-from depthcast.captures.entries import ARCHIVE_SUFFIXES
+from depthcast.captures.io.entries import ARCHIVE_SUFFIXES
 from depthcast.cli.parsing import checked_indices
 from depthcast.cli.terminal import counted, progress_bar, warn
-from depthcast.errors import InputError, LimitError
-from depthcast.limits import MAX_FIT_FRAMES
-from depthcast.scene import Scene, fit, load_scene
+from depthcast.scene.scene import Scene, fit, load_scene
+from depthcast.support.errors import InputError, LimitError
+from depthcast.support.limits import MAX_FIT_FRAMES
 
 _CAPTURE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".json", ".bag", ".mcap", ".db3")
 

@@ -46,12 +46,12 @@ def train_auto(
         raise typer.BadParameter("With no capture named, it must be at least 1.", param_hint="--generated")
     training.check_resume_flags(resume, overwrite)
 
-    from depthcast.extras import require
-    from depthcast.models.torch_modes import require_torch
+    from depthcast.support.extras import require
+    from depthcast.support.torch_modes import require_torch
 
     require_torch(device, "Training")
     require("onnx", "torch", "Training")
-    from depthcast.models.auto import load_auto_model
+    from depthcast.methods.auto.model import load_auto_model
     from depthcast.train import auto
 
     training.check_output(out, resume, overwrite)

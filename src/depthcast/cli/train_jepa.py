@@ -47,7 +47,7 @@ def train_jepa(
         raise typer.BadParameter("It needs --minutes.", param_hint="--decay-in-time")
     training.check_resume_flags(resume, overwrite)
 
-    from depthcast.models.torch_modes import require_torch
+    from depthcast.support.torch_modes import require_torch
 
     require_torch(device, "Training H-JEPA")
     from depthcast.train import jepa

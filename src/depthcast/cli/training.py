@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from depthcast.cli.parsing import parse_size
-from depthcast.errors import InputError, OutputError
-from depthcast.limits import MAX_IMAGE_SIDE_PX
+from depthcast.support.errors import InputError, OutputError
+from depthcast.support.limits import MAX_IMAGE_SIDE_PX
 
 Captures = Annotated[list[Path] | None, Argument(help="Captures to train on.", show_default=False)]
 Steps = Annotated[int, Option(min=1, help="Steps in the whole run.")]
@@ -36,7 +36,7 @@ def check_resume_flags(resume: bool, overwrite: bool) -> None:
 
 
 def check_output(out: Path, resume: bool, overwrite: bool) -> None:
-    from depthcast.atomic import write_bytes
+    from depthcast.support.atomic import write_bytes
     from depthcast.train.checkpoints import checkpoint_path
 
     checkpoint = checkpoint_path(out)

@@ -35,7 +35,7 @@ def view(
     spans = parse_inputs(inputs, input_count)
 
     from depthcast.cli import sources
-    from depthcast.export.viewer import Viewer, import_viser, require_address
+    from depthcast.viewer.page import Viewer, import_viser, require_address
 
     import_viser()
     require_address(host, port)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.entries import entry_at
-from depthcast.captures.text import read_json
-from depthcast.errors import InputError, LimitError
+from depthcast.captures.io.entries import entry_at
+from depthcast.captures.io.text import read_json
 from depthcast.geometry.sampling import evenly
-from depthcast.limits import MAX_FIT_FRAMES
-from depthcast.study import episodes as published
+from depthcast.scoring import episodes as published
+from depthcast.support.errors import InputError, LimitError
+from depthcast.support.limits import MAX_FIT_FRAMES
 
 FILE_NAME = "episodes.json"
 FILE_VERSION = 1

@@ -1,32 +1,25 @@
 """The methods that can be compared, behind one interface."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from depthcast.errors import InputError, UnavailableError
-from depthcast.extras import require
 from depthcast.geometry.camera import Camera, centre, invert_pose, pixel_rays, ray_lengths
 from depthcast.geometry.fill import harmonic_fill
 from depthcast.geometry.frame import Frame
-from depthcast.readout.exact import NO_HIT_M
-from depthcast.scene import fit
-from depthcast.settings import Method
+from depthcast.methods import table
+from depthcast.methods.published.exact import NO_HIT_M
+from depthcast.scene.scene import fit
+from depthcast.scoring.scores import Estimate
+from depthcast.support.errors import InputError, UnavailableError
+from depthcast.support.extras import require
 
-NAMES = (*get_args(Method), "tsdf")
+NAMES = (*table.NAMES, "tsdf")
 TRAINED = ("ttt", "core-b")
 _VOXELS_A_DEPTH, _TRUNCATION_VOXELS = 400, 8.0
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    depth_m: np.ndarray
-    doubt: np.ndarray | None = None  # ranks the pixels; where there is an interval, it is the expected relative error
-    interval: Callable[[float], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 Predictor = Callable[[Camera], Estimate]

@@ -12,8 +12,8 @@ from depthcast.evaluation import tables
 from depthcast.evaluation.examples import Example
 from depthcast.evaluation.plots import charts
 from depthcast.evaluation.run import Evaluation
-from depthcast.evaluation.scores import Scores
 from depthcast.export.panels import ERROR_SCALE, Panel, Scale
+from depthcast.scoring.scores import Scores
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1180px; margin: 0 auto;

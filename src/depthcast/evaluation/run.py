@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.costs import timed
-from depthcast.errors import InputError
-from depthcast.evaluation import scores
 from depthcast.evaluation.episodes import Episode, episodes_of
 from depthcast.evaluation.examples import Example, example_of
 from depthcast.evaluation.methods import Estimate, fitted
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import view_of
-from depthcast.readout.exact import reproject
-from depthcast.threads import thread_count
+from depthcast.methods.published.exact import reproject
+from depthcast.scoring import scores
+from depthcast.support.costs import timed
+from depthcast.support.errors import InputError
+from depthcast.support.threads import thread_count
 from depthcast.version import __version__
 
 FORMAT, FORMAT_VERSION = "depthcast-evaluation", 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from depthcast.evaluation.scores import Scores
+from depthcast.scoring.scores import Scores
 
 
 @dataclass(frozen=True)

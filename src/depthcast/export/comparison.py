@@ -7,7 +7,7 @@ import numpy as np
 from depthcast.export.images import INTERVAL_LEVEL
 from depthcast.geometry.camera import Camera, project_points, world_points
 from depthcast.geometry.frame import Frame
-from depthcast.readout.prediction import Prediction
+from depthcast.methods.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)

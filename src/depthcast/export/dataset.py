@@ -11,7 +11,7 @@ import numpy as np
 from depthcast.export.images import as_bytes, millimetres, trusted, write_png
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.scene import Scene
+from depthcast.scene.scene import Scene
 
 _OPENCV_FROM_OPENGL = np.diag([1.0, -1, -1, 1])
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from depthcast.errors import OutputError
+from depthcast.support.errors import OutputError
 from depthcast.version import __version__
 
 RECORD_NAME = "run.json"

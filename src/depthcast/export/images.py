@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from depthcast.readout.prediction import Prediction
+from depthcast.methods.prediction import Prediction
 
 INTERVAL_LEVEL = 0.9
 MAX_PNG_MM = 65534  # some readers take 65535 as missing

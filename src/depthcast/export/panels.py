@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.ticker import MaxNLocator
 
 from depthcast.export.images import as_bytes
-from depthcast.readout.prediction import Prediction
+from depthcast.methods.prediction import Prediction
 
 MISSING_RGB = (205, 208, 214)
 FILLED_RGB = (255, 138, 36)

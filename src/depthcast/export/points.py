@@ -8,7 +8,7 @@ import numpy as np
 from depthcast.export.images import as_bytes
 from depthcast.geometry.camera import world_points
 from depthcast.geometry.view import View, color_or_borrowed
-from depthcast.models.ply import local_origin_m, write_vertices
+from depthcast.splat.ply import local_origin_m, write_vertices
 
 
 def write_points(path: Path, views: Sequence[View], overwrite: bool = False) -> int:

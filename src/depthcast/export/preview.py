@@ -13,7 +13,7 @@ from depthcast.export.comparison import Comparison
 from depthcast.export.images import as_bytes
 from depthcast.export.panels import Panel, Scale
 from depthcast.geometry.view import View
-from depthcast.readout.prediction import Prediction
+from depthcast.methods.prediction import Prediction
 
 _INK, _FAINT_INK, _PAPER = (24, 28, 36), (96, 104, 118), (255, 255, 255)
 _MARGIN_PX, _GAP_PX, _HEADING_PX = 28, 20, 104

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.costs import peak_memory_mb, timed
 from depthcast.export.comparison import compare
 from depthcast.export.images import INTERVAL_LEVEL, MAX_PNG_MM, write_prediction
 from depthcast.export.preview import preview
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.scene import Scene, views_of
+from depthcast.scene.scene import Scene, views_of
+from depthcast.support.costs import peak_memory_mb, timed
 
 
 @dataclass(frozen=True, eq=False)

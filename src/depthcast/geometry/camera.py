@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.errors import InputError, LimitError
-from depthcast.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE_PX
+from depthcast.support.errors import InputError, LimitError
+from depthcast.support.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE_PX
 
 # Files print poses with few digits, and 7-Scenes' rotations are orthonormal to about 1e-4 only.
 RIGID_TOLERANCE = 5e-3
@@ -128,6 +128,18 @@ def relative_pose(target: Camera, source: Camera) -> np.ndarray:
 
 def centre(camera: Camera) -> np.ndarray:
     return camera.world_from_camera[:3, 3]
+
+
+def pixel_transfer(target: Camera, source: Camera) -> np.ndarray:
+    """The 3×4 matrix from (u, v, 1, inverse depth) in `source` to (u, v, 1) in `target`, times the depths' ratio."""
+    pose = relative_pose(target, source)
+    return np.column_stack([target.K @ pose[:3, :3] @ np.linalg.inv(source.K), target.K @ pose[:3, 3]])
+
+
+def camera_distance(a: Camera, b: Camera, scale_m: float) -> float:
+    """In units of the scene's depth, where a turn of one radian counts as 0.3. Roll does not count."""
+    pose = relative_pose(a, b)
+    return float(np.hypot(np.linalg.norm(pose[:3, 3]) / scale_m, 0.3 * np.arccos(np.clip(pose[2, 2], -1, 1))))
 
 
 def pixel_rays(camera: Camera) -> np.ndarray:

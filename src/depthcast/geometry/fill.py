@@ -4,9 +4,10 @@ Conjugate gradients with a multigrid preconditioner take time and memory linear 
 factorisation of a full-size image takes gigabytes.
 """
 
+import cv2
 import numpy as np
 
-from depthcast.compiling import kernel
+from depthcast.support.compiling import kernel
 
 # A level's planes, each with a border of one cell: couplings to the east and south, the diagonal's inverse
 # (0 where a cell takes no part), the diagonal, and the right-hand side and solution of a V-cycle.
@@ -27,6 +28,16 @@ def harmonic_fill(values: np.ndarray, known: np.ndarray, tolerance: float = 1e-9
         levels.append(_coarser_level(levels[-1]))
     solution = _conjugate_gradients(levels, right, tolerance)[1:-1, 1:-1]
     return np.where(known, fixed, np.clip(solution, low, high))
+
+
+def nearest_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's distance to the mask, and the flat index of the nearest pixel in it. An empty one is far away."""
+    if not mask.any():
+        return np.full(mask.shape, 400, np.float32), np.zeros(mask.shape, int)
+    gap_px, labels = cv2.distanceTransformWithLabels(
+        (~mask).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return gap_px, np.flatnonzero(mask)[labels - 1]
 
 
 def _conjugate_gradients(levels: list[np.ndarray], residual: np.ndarray, tolerance: float) -> np.ndarray:

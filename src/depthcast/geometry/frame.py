@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.errors import InputError
 from depthcast.geometry.camera import Camera, checked_size
+from depthcast.support.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

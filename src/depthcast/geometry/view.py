@@ -1,16 +1,27 @@
 """Frames as the methods use them: depth, colour and confidence on one pixel grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from depthcast.geometry.camera import Camera, project_points, resized_camera, world_points
+from depthcast.geometry.fill import nearest_of
 from depthcast.geometry.frame import Frame
 
 # Neighbouring depths that differ by a larger share than this lie on two surfaces.
 DEPTH_JUMP = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    jpeg: bytes
+    camera: Camera
+
+    def pixels(self) -> np.ndarray:
+        """(h, w, 3) uint8 RGB."""
+        return cv2.cvtColor(cv2.imdecode(np.frombuffer(self.jpeg, np.uint8), cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +31,8 @@ class View:
     color: np.ndarray | None = None  # (H, W, 3) float32 in [0, 1]
     confidence: np.ndarray | None = None  # (H, W) float32 in [0, 1]
     name: str | None = None
+    timestamp: float | None = None
+    photo: Photo | None = None  # where the frame's was larger than `color`
 
 
 def view_of(frame: Frame, size: tuple[int, int] | None = None) -> View:
@@ -28,14 +41,31 @@ def view_of(frame: Frame, size: tuple[int, int] | None = None) -> View:
     shape = (camera.height, camera.width)
     depth_m = np.zeros(shape, np.float32) if frame.depth is None else resized_depth(frame.depth, shape)
     confidence = None if frame.confidence is None else _nearest(frame.confidence, shape)
-    return View(camera, depth_m, _registered_color(frame, camera, depth_m), confidence, frame.name)
+    return View(camera, depth_m, _registered_color(frame, camera, depth_m), confidence, frame.name, frame.timestamp)
+
+
+def with_photo(view: View, frame: Frame) -> View:
+    """The view, with a way back to its frame's photo at full size."""
+    if frame.color is None or frame.color[..., 0].size <= view.depth_m.size:
+        return view
+    rgb = frame.color if frame.color.dtype == np.uint8 else np.rint(255 * frame.color).astype(np.uint8)
+    jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
+    return replace(view, photo=Photo(jpeg, frame.color_camera or resized_camera(frame.camera, *rgb.shape[1::-1])))
+
+
+def capped_size(camera: Camera, pixels: int) -> tuple[int, int]:
+    """The camera's size, or about `pixels` if it is well past that."""
+    shrink = (pixels / (camera.width * camera.height)) ** 0.5
+    if shrink >= 0.9:
+        return camera.width, camera.height
+    return max(round(camera.width * shrink), 1), max(round(camera.height * shrink), 1)
 
 
 def resized_view(view: View, size: tuple[int, int]) -> View:
     if size == (view.camera.width, view.camera.height):
         return view
-    frame = Frame(camera=view.camera, depth=view.depth_m, color=view.color, confidence=view.confidence, name=view.name)
-    return view_of(frame, size)
+    frame = Frame(camera=view.camera, depth=view.depth_m, color=view.color, confidence=view.confidence)
+    return replace(view_of(frame, size), name=view.name, timestamp=view.timestamp, photo=view.photo)
 
 
 def median_depth_m(views: Sequence[View]) -> float:
@@ -96,12 +126,21 @@ def _registered_color(frame: Frame, camera: Camera, depth_m: np.ndarray) -> np.n
 
 
 def color_or_borrowed(view: View, others: Sequence[View]) -> np.ndarray:
-    """The view's colour. One that has none takes it from the others that see the same surface, or is grey."""
-    if view.color is not None:
-        return view.color
-    points = world_points(view.camera, view.depth_m)
-    color = np.full((*view.depth_m.shape, 3), 0.5, np.float32)
-    least_gap = np.full(view.depth_m.shape, np.inf)
+    """The view's colour, as the lift defines it: one that has none takes that of others, and is grey outside them."""
+    return _seen_color(view.camera, view.depth_m, others)[0] if view.color is None else view.color
+
+
+def borrowed_color(camera: Camera, depth_m: np.ndarray, views: Sequence[View]) -> np.ndarray:
+    """The colour of a depth image, from the views that show it best. It is grey only if none shows any of it."""
+    color, found = _seen_color(camera, depth_m, views)
+    return color.reshape(-1, 3)[nearest_of(found)[1]]
+
+
+def _seen_color(camera: Camera, depth_m: np.ndarray, others: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's colour in the view whose depth there is nearest to its own, and whether any has it in sight."""
+    points = world_points(camera, depth_m)
+    color = np.full((*depth_m.shape, 3), 0.5, np.float32)
+    least_gap = np.full(depth_m.shape, np.inf)
     for other in others:
         if other.color is None:
             continue
@@ -112,4 +151,4 @@ def color_or_borrowed(view: View, others: Sequence[View]) -> np.ndarray:
         gap = np.where(inside, np.abs(other.depth_m[row, column] - z) / np.maximum(z, 1e-12), np.inf)
         better = gap < least_gap
         color[better], least_gap[better] = other.color[row[better], column[better]], gap[better]
-    return color
+    return color, np.isfinite(least_gap)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from depthcast.geometry.camera import centre, pixel_rays
+from depthcast.geometry.normals import normals_of, steps_of, unit
 from depthcast.geometry.view import View, color_or_borrowed
 from depthcast.splat.gaussians import SH_C0, Gaussians, concatenate
 
@@ -32,8 +33,7 @@ def lift(views: Sequence[View], sh_degree: int = 0, shape: LiftShape | None = No
 
 def _slope(inverse_depth: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The gentler one-sided difference, which does not reach across an edge, and whether both sides share a sign."""
-    steps = np.diff(inverse_depth, axis=axis, prepend=np.nan, append=np.nan)
-    before, after = np.delete(steps, -1, axis), np.delete(steps, 0, axis)
+    before, after = steps_of(inverse_depth, axis)
     gentler = np.where((np.abs(before) < np.abs(after)) | np.isnan(after), before, after)
     return np.nan_to_num(gentler), before * after > 0
 
@@ -48,16 +48,12 @@ def lift_view(view: View, color: np.ndarray, sh_degree: int, shape: LiftShape) -
         between_v[valid] & (np.abs(by_v) > shape.flying_jump)
     )
 
-    # A plane's inverse depth is linear in the ray, and the coefficients are its normal.
-    normals = np.empty_like(rays)
-    normals[:, 0], normals[:, 1] = by_u * camera.K[0, 0], by_u * camera.K[0, 1] + by_v * camera.K[1, 1]
-    normals[:, 2] = 1 - normals[:, 0] * rays[:, 0] - normals[:, 1] * rays[:, 1]
-    normals[flying] = rays[flying]
-    normals = _unit(normals)
+    normals = normals_of(camera, rays, by_u, by_v)
+    normals[flying] = unit(rays[flying])
     # The nudge picks a level direction where the surface faces the camera exactly.
-    level = _unit(np.cross(normals, _unit(rays) + np.array([1e-6, 0, 0])))
+    level = unit(np.cross(normals, unit(rays) + np.array([1e-6, 0, 0])))
     camera_from_disc = np.stack([level, np.cross(normals, level), normals], -1)
-    stretch = 1 / np.maximum((normals * _unit(rays)).sum(1), 1 / shape.max_stretch)
+    stretch = 1 / np.maximum((normals * unit(rays)).sum(1), 1 / shape.max_stretch)
     sigma_m = shape.sigma_px * z / np.sqrt(camera.K[0, 0] * camera.K[1, 1])
 
     opacity = np.where(flying, shape.flying_opacity, shape.opacity)
@@ -78,7 +74,3 @@ def quats_of(rotations: np.ndarray) -> np.ndarray:
     if not len(rotations):
         return np.zeros((0, 4), np.float32)
     return Rotation.from_matrix(rotations).as_quat()[:, [3, 0, 1, 2]].astype(np.float32)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.einsum("ni,ni->n", vectors, vectors))[:, None]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.costs import timed
 from depthcast.geometry.view import View
 from depthcast.splat.devices import Device, make_optimiser
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.layout import objective_of
+from depthcast.support.costs import timed
 
 ACTION_STEPS = {"OFF": 0, "SHORT": 10, "FULL": 100}
 Progress = Callable[[int, int], None]  # steps done, steps in all

@@ -6,17 +6,17 @@ from dataclasses import asdict
 
 import numpy as np
 
-from depthcast.readout import exact
-from depthcast.readout.fusion import TABLES_VERSION, CoveredPixels, FusionTable, covered_pixels
-from depthcast.readout.fusion_fit import FitQuery, fit_tables
-from depthcast.study.episodes import Episode
+from depthcast.methods.published import exact
+from depthcast.methods.published.fusion import TABLES_VERSION, CoveredPixels, FusionTable, covered_pixels
+from depthcast.methods.published.fusion_fit import FitQuery, fit_tables
+from depthcast.scoring.episodes import Episode
+from depthcast.scoring.statistics import compare
 from depthcast.study.folder import Study
 from depthcast.study.producers import Layers
-from depthcast.study.protocol import Arm, Contrast
+from depthcast.study.protocol import Arm, Contrast, branch
 from depthcast.study.records import Record, digest, encode, sha256
 from depthcast.study.scores import REGIONS, mean_of, query_scores
 from depthcast.study.seals import SealedCohort
-from depthcast.study.statistics import branch, compare
 from depthcast.study.teacher import TeacherAccess
 
 _METHOD_LAYERS = {"reproject": "R7", "cache": "OFF", "ttt": "FULL"}

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from depthcast.study.episodes import Episode
+from depthcast.scoring.episodes import Episode
 from depthcast.study.records import IntegrityError, Record
 from depthcast.study.sources import Scan
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from depthcast.errors import InputError, LimitError
-from depthcast.study.episodes import Episode, published_episodes
+from depthcast.scoring.episodes import Episode, published_episodes
 from depthcast.study.protocol import MAX_VENUES, Cohort, Protocol, Source
 from depthcast.study.records import IntegrityError, Record, digest, sha256
 from depthcast.study.sources import Scan, locations, open_scan, real_place
+from depthcast.support.errors import InputError, LimitError
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from depthcast.errors import InputError, LimitError
 from depthcast.study.cohorts import Venue
 from depthcast.study.journal import Journal
 from depthcast.study.protocol import parse_protocol
 from depthcast.study.provenance import code_record, model_records
 from depthcast.study.records import IntegrityError, Record, decode, exclusive, read_sealed
+from depthcast.support.errors import InputError, LimitError
 
 PROTOCOL = "protocol.toml"
 JOURNAL = "audit/journal.jsonl"

@@ -4,8 +4,6 @@ import uuid
 from dataclasses import asdict
 from pathlib import Path
 
-from depthcast.atomic import write_bytes
-from depthcast.errors import InputError
 from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, plan_cohorts, reopen, require_unseen
 from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
@@ -15,6 +13,8 @@ from depthcast.study.protocol import Protocol, parse_protocol
 from depthcast.study.provenance import code_record, model_records
 from depthcast.study.records import IntegrityError, Record, encode, now, sha256
 from depthcast.study.sources import query_camera
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import InputError
 
 _APPENDABLE = ("sources", "cohorts", "arms", "contrasts", "rules", "exclusions")
 

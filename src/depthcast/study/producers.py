@@ -18,16 +18,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from depthcast.costs import peak_memory_mb, timed
-from depthcast.errors import DepthcastError, InputError, UnavailableError
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of
-from depthcast.intake import view_to_lift
-from depthcast.models.auto import load_auto_model
-from depthcast.readout import exact
-from depthcast.scene import fit
+from depthcast.methods.auto.model import load_auto_model
+from depthcast.methods.published import exact
+from depthcast.methods.published.method import CORE_B
+from depthcast.methods.settings import Settings
+from depthcast.scene.scene import fit
 from depthcast.splat.devices import Device, make_renderer
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.lift import lift
@@ -39,6 +38,8 @@ from depthcast.study.protocol import Arm, Source, StudySettings
 from depthcast.study.provenance import FILE_OPTIONS, code_record, jepa_of, load_function, module_sha256
 from depthcast.study.records import IntegrityError, Record
 from depthcast.study.sources import query_camera
+from depthcast.support.costs import peak_memory_mb, timed
+from depthcast.support.errors import DepthcastError, InputError, UnavailableError
 
 Layers = dict[str, np.ndarray]
 # The audit, the thread count and the peak memory all belong to the process.
@@ -204,14 +205,12 @@ def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]
 
 
 def _encode(task: Task, inputs: _Inputs, product: Product) -> Gaussians:
-    views = [
-        view_to_lift(frame, view, task.settings.lift_scale, task.source.cropped)
-        for frame, view in zip(inputs.native, inputs.views, strict=True)
-    ]
+    settings = Settings(lift_scale=task.settings.lift_scale, preset="published" if task.source.cropped else None)
+    views = [CORE_B.intake(settings).arrival_of(frame, settings).to_lift for frame in inputs.native]
     if task.settings.encoder == "lift":
         return lift(views, task.settings.sh_degree)
-    from depthcast.extras import require
-    from depthcast.models.depthsplat import encode
+    from depthcast.methods.published.depthsplat import encode
+    from depthcast.support.extras import require
 
     require("torch", "depthsplat", "DepthSplat's encoder")
     _pin_torch_threads(task)

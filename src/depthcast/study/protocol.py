@@ -2,21 +2,21 @@
 
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from depthcast.errors import InputError
-from depthcast.readout.fusion import LOG_P_ARMS, FusionArm
-from depthcast.settings import Method
-from depthcast.study.episodes import STRIDES
+from depthcast.methods.published.fusion import LOG_P_ARMS, FusionArm
+from depthcast.methods.settings import MethodName
+from depthcast.scoring.episodes import STRIDES
+from depthcast.scoring.statistics import Comparison, Verdict
 from depthcast.study.records import require_version
+from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
 
 MAX_VENUES = 10_000
 
-Verdict = Literal["SUPPORTED", "PARTIAL", "HARMFUL", "NOT_ESTABLISHED"]
 Role = Literal["fit", "confirm", "describe", "protected"]
 # These names become parts of file names.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
@@ -84,7 +84,7 @@ class Cohort(_Section):
 
 class Arm(_Section):
     name: Name
-    method: Method | None = None
+    method: MethodName | None = None
     action: Literal["OFF", "SHORT", "FULL"] | None = None
     fusion: FusionArm | None = None
     entry_point: str | None = None
@@ -212,3 +212,12 @@ def _fault(location: tuple[int | str, ...], message: str) -> str:
     place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in location)
     message = message.removeprefix("Value error, ").replace("Extra inputs are not permitted", "no such key")
     return f"In {place}: {message}" if place else message[0].upper() + message[1:]
+
+
+def branch(rules: Sequence[Rule], comparisons: Mapping[str, Comparison]) -> str | None:
+    """The outcome of the first rule whose conditions all hold; NOT_ESTABLISHED if none; None without rules."""
+    for rule in rules:
+        verdicts_hold = all(comparisons[name].verdict in allowed for name, allowed in rule.verdicts.items())
+        if verdicts_hold and all((comparisons[name].mean or 0) > 0 for name in rule.positive):
+            return rule.outcome
+    return "NOT_ESTABLISHED" if rules else None

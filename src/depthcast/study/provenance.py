@@ -9,12 +9,12 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
-from depthcast.errors import InputError
-from depthcast.models.auto import load_auto_model
-from depthcast.readout.fusion import LOG_P_ARMS
+from depthcast.methods.auto.model import load_auto_model
+from depthcast.methods.published.fusion import LOG_P_ARMS
 from depthcast.splat.lift import LIFT_VERSION
 from depthcast.study.protocol import Protocol, StudySettings
 from depthcast.study.records import Record, digest, sha256
+from depthcast.support.errors import InputError
 from depthcast.version import __version__
 
 ENTRY_POINT_GROUP = "depthcast.arms"
@@ -71,7 +71,7 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
 
 
 def _depthsplat_sha256() -> str:
-    from depthcast.models.depthsplat_weights import find_checkpoint
+    from depthcast.methods.published.depthsplat_weights import find_checkpoint
 
     return _file_sha256(find_checkpoint())
 
@@ -86,7 +86,7 @@ def _fits_with_jepa(options: Record) -> bool:
 
 def jepa_of(settings: StudySettings, folder: Path) -> Any:
     """On the CPU whatever the device: the model is small, and log P is then the same on every worker."""
-    from depthcast.models.jepa import load_jepa
+    from depthcast.methods.published.jepa import load_jepa
 
     return load_jepa(folder / Path(settings.jepa).expanduser() if settings.jepa else None)
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from depthcast.errors import DepthcastError, InputError, OutputError, require_known_format
+from depthcast.support.errors import DepthcastError, InputError, OutputError, require_known_format
 
 FORMAT_VERSION = 1  # of the protocol, and of every record in a study's folder and ledger
 Record = dict[str, Any]

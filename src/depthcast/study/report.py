@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from depthcast.atomic import write_bytes
-from depthcast.errors import InputError, OutputError
 from depthcast.study.folder import Study
 from depthcast.study.records import Record, encode
 from depthcast.study.report_page import contrast_label, interval_text, page
 from depthcast.study.seals import SealedCohort
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import InputError, OutputError
 
 
 def report_of(study: Study) -> Record:

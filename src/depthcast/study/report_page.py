@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from depthcast.readout.fusion import ARM_FEATURES, FEATURE_BINS
+from depthcast.methods.published.fusion import ARM_FEATURES, FEATURE_BINS
 from depthcast.study.records import Record
 from depthcast.study.report_charts import ForestAxis, venue_bars, weight_cell
 from depthcast.study.scores import REGIONS

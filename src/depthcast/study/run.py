@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from depthcast.atomic import write_bytes
-from depthcast.errors import InputError
 from depthcast.splat.devices import Device
 from depthcast.study import seals
 from depthcast.study.analysis import analyse, fitted_tables
 from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
 from depthcast.study.gpus import visible_gpus
-from depthcast.study.pools import ATTEMPTS, on_dask, on_processes
 from depthcast.study.producers import Outcome, Task, run_episode
 from depthcast.study.records import IntegrityError, sha256
 from depthcast.study.teacher import TeacherAccess
-from depthcast.threads import thread_count
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import InputError
+from depthcast.support.pools import ATTEMPTS, on_dask, on_processes
+from depthcast.support.threads import thread_count
 
 Stage = Literal["predict", "fit", "confirm"]
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from depthcast.atomic import write_bytes
 from depthcast.study.cohorts import Venue
 from depthcast.study.folder import Study
 from depthcast.study.producers import Layers, Outcome, Task
 from depthcast.study.protocol import Arm, Protocol
 from depthcast.study.records import Record, decode, digest, encode, read_bytes, read_sealed, sha256
+from depthcast.support.atomic import write_bytes
 
 
 def products_of(protocol: Protocol) -> dict[str, Arm | None]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.errors import InputError
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_camera, published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import view_of
-from depthcast.study.episodes import PICKS
+from depthcast.scoring.episodes import PICKS
 from depthcast.study.protocol import Source
+from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import GeneratedCapture
 
 Scan = Any  # a Capture, or a GeneratedScan

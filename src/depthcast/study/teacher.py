@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.atomic import write_bytes
-from depthcast.errors import InputError
 from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, reopen
 from depthcast.study.folder import Study
 from depthcast.study.records import IntegrityError, read_sealed, sha256
 from depthcast.study.seals import SealedCohort, has_manifest
 from depthcast.study.sources import truth_depth
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import InputError
 
 
 class TeacherAccess:

@@ -3,8 +3,8 @@
 from importlib.resources import files
 from pathlib import Path
 
-from depthcast.atomic import write_bytes
-from depthcast.errors import OutputError
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import OutputError
 
 # The two KFUSE studies differ in their venues alone.
 TEMPLATES = {

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from depthcast.errors import DepthcastError
 from depthcast.study.analysis import analyse, fitted_tables
 from depthcast.study.folder import Study, working_on
 from depthcast.study.ledger import read_ledger
@@ -11,6 +10,7 @@ from depthcast.study.records import IntegrityError, Record, sha256
 from depthcast.study.run import tasks_of
 from depthcast.study.seals import SealedCohort, has_manifest, is_sealed
 from depthcast.study.teacher import TeacherAccess
+from depthcast.support.errors import DepthcastError
 
 
 def verify(path: Path) -> Iterator[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.compiling import kernel
 from depthcast.geometry.camera import Camera, centre, pixel_rays
+from depthcast.support.compiling import kernel
 
 BOX, CYLINDER, ELLIPSOID = range(3)
 PLAIN, CHECKS, STRIPES, MOTTLED = range(4)

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from depthcast.atomic import write_bytes
 from depthcast.captures import load
-from depthcast.errors import InputError, UnavailableError
-from depthcast.models.auto import LEVELS, AutoModel
-from depthcast.models.auto_network import AutoNetwork, export_onnx, load_weights
-from depthcast.models.torch_modes import seeded
-from depthcast.readout.guesses import CUES, GAP_CUE, GUESSES, RAY_CUES, SLOPE_CUES
+from depthcast.methods.auto.candidates import CANDIDATES
+from depthcast.methods.auto.features import FEATURES
+from depthcast.methods.auto.model import LEVELS, AutoModel
+from depthcast.methods.auto.network import AutoNetwork, export_onnx, load_weights
+from depthcast.support.atomic import write_bytes
+from depthcast.support.errors import InputError, UnavailableError
+from depthcast.support.torch_modes import seeded
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
 from depthcast.train.auto_samples import PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
 from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
 from depthcast.train.muon import Muon
 
+_PLACE = {name: place for place, name in enumerate(FEATURES)}
 _WARM_UP_STEPS = 200
 _SAVE_EVERY_STEPS = 250
 
@@ -53,9 +55,9 @@ def train_auto(
     """Write the model to `out`, and return the steps taken in all."""
     record, checkpoint = _record(captures, reader, settings, start), checkpoint_path(out)
     with seeded(settings.seed):
-        network = AutoNetwork(CUES, len(GUESSES), GAP_CUE, settings.width)
+        network = AutoNetwork(list(FEATURES), settings.width)
     if start is not None:
-        load_weights(network, start.file)
+        load_weights(network, start)
     network.to(device=device, memory_format=torch.channels_last)
     torch.set_flush_denormal(True)  # tiny gradients otherwise slow a CPU many times over
     optimiser = Muon(network.parameters(), weight_decay=0.05)
@@ -69,8 +71,8 @@ def train_auto(
     report(f"Making {QUERIES * len(episodes):,} samples.")
     samples = _gather(episodes, device)
     monitored, samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
-    # A sample is drawn more often the more of it is a hole, which its cues tell the network too.
-    chances = np.array([0.15 + (sample[..., GAP_CUE] > 0).float().mean().item() ** 0.5 for sample in samples])
+    # A sample is drawn more often the more of it is a hole, which its features tell the network too.
+    chances = np.array([0.15 + (sample[..., _PLACE["gap"]] > 0).float().mean().item() ** 0.5 for sample in samples])
     chances /= chances.sum()
     tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
 
@@ -150,13 +152,13 @@ def _batch(samples: torch.Tensor, chances: np.ndarray, settings: AutoSettings, s
     corners = (np.clip(rng.uniform(-0.5, 1.5, (settings.batch, 2)), 0, 1) * spare).astype(int).tolist()
     picks = zip(rng.choice(len(samples), settings.batch, p=chances).tolist(), corners, strict=True)
     batch = torch.stack([samples[index, top : top + height, left : left + width] for index, (top, left) in picks])
-    for axis, slope, chance in ((2, SLOPE_CUES[1], 0.5), (1, SLOPE_CUES[0], 0.12)):
+    for axis, slope, chance in ((2, _PLACE["slope_across"], 0.5), (1, _PLACE["slope_down"], 0.12)):
         if rng.random() < chance:
             batch = batch.flip(axis)
             batch[..., slope].neg_()
     if rng.random() < 0.2:
         batch = batch.transpose(1, 2).contiguous()
-        for a, b in (SLOPE_CUES, RAY_CUES):
+        for a, b in ((_PLACE[f"{name}_down"], _PLACE[f"{name}_across"]) for name in ("slope", "ray")):
             batch[..., a], batch[..., b] = batch[..., b].clone(), batch[..., a].clone()
     return _widened(batch)
 
@@ -167,7 +169,7 @@ def _widened(samples: torch.Tensor) -> torch.Tensor:
 
 def _run(network: AutoNetwork, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     with torch.autocast(batch.device.type, torch.bfloat16, enabled=batch.is_cuda):
-        return network.maps_and_logits(batch[:, :CUES].to(torch.float32))
+        return network.maps_and_logits(batch[:, :TARGET].to(torch.float32))
 
 
 def _relative_error(maps: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
@@ -195,10 +197,10 @@ def _loss(maps: torch.Tensor, batch: torch.Tensor, tails: torch.Tensor) -> torch
 
 
 def _choice_loss(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-    """Points at the guesses that were right. Without it, early steps shut out every guess that is often wrong."""
+    """Points at the candidates that were right. Without it, early steps shut out each one that is often wrong."""
     logits, batch = logits[..., ::2, ::2], batch[..., ::2, ::2].float().contiguous()
     target = batch[:, TARGET, None]
-    merit = (torch.cat([target, batch[:, : len(GUESSES)] - target], 1).abs() + 0.003) ** -3
+    merit = (torch.cat([target, batch[:, : len(CANDIDATES)] - target], 1).abs() + 0.003) ** -3
     return _mean(-(merit * logits.log_softmax(1)).sum(1) / merit.sum(1), batch[:, WEIGHT])
 
 

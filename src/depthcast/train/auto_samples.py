@@ -1,4 +1,4 @@
-"""Training samples for `auto`: the cues at a held-out frame, and what that frame measured."""
+"""Training samples for `auto`: the features at a held-out frame, and what that frame measured."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -14,14 +14,15 @@ import numpy as np
 from depthcast.captures import load
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of
-from depthcast.readout.guesses import CUES, guess
-from depthcast.readout.surfels import surfels_of
+from depthcast.methods.auto.candidates import candidates_at
+from depthcast.methods.auto.features import FEATURES, Features
+from depthcast.methods.auto.surfels import surfels_of
+from depthcast.support.threads import thread_count
 from depthcast.synthetic.capture import GeneratedCapture
-from depthcast.threads import thread_count
 
 QUERIES = 5  # an episode
-# A sample is the cues, then the target's log depth less the base's, then each pixel's weight.
-TARGET, WEIGHT, PLANES = CUES, CUES + 1, CUES + 2
+# A sample is the features, then the target's log depth less the base's, then each pixel's weight.
+TARGET, WEIGHT, PLANES = range(len(FEATURES), len(FEATURES) + 3)
 # Where the sensor measured nothing, a generated room's exact depth still teaches a little.
 _UNMEASURED_WEIGHT = 0.15
 
@@ -81,13 +82,13 @@ def _samples(episode: Episode) -> np.ndarray:
     samples = np.zeros((QUERIES, PLANES, *episode.size[::-1]), np.float16)
     for sample, index in zip(samples if sources else [], queries, strict=False):
         query = _view(frames[usable[index]], episode.size)
-        guesses, depth_m = guess(sources, query.camera), query.depth_m
+        features, depth_m = Features(candidates_at(sources, query.camera)), query.depth_m
         weight = (depth_m > 0).astype(np.float32)
         if isinstance(frames, GeneratedCapture) and not weight.all():
             depth_m = np.where(depth_m > 0, depth_m, view_of(frames.truth(query.camera)).depth_m)
             weight = np.maximum(weight, _UNMEASURED_WEIGHT * (depth_m > 0))
-        sample[:CUES], sample[WEIGHT] = guesses.cues, weight
-        sample[TARGET] = np.log(np.where(depth_m > 0, depth_m / guesses.base_m, 1))
+        sample[:TARGET], sample[WEIGHT] = features.stacked(list(FEATURES)), weight
+        sample[TARGET] = np.log(np.where(depth_m > 0, depth_m * features.at.base, 1))
     return samples
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.errors import InputError
-from depthcast.models.tensor_files import TensorFormat
+from depthcast.support.errors import InputError
+from depthcast.support.tensor_files import TensorFormat
 
 _FORMAT = TensorFormat("training checkpoint", 1, 4 * 2**30, "Start again with --overwrite, or choose another --out.")
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from depthcast.errors import InputError
-from depthcast.models.jepa import save_jepa
-from depthcast.models.jepa_network import JepaNetwork, jepa_loss
-from depthcast.models.torch_modes import changed, enough_gpu_memory, seeded
+from depthcast.methods.published.jepa import save_jepa
+from depthcast.methods.published.jepa_network import JepaNetwork, jepa_loss
+from depthcast.support.errors import InputError
+from depthcast.support.torch_modes import changed, enough_gpu_memory, seeded
 from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
 from depthcast.train.jepa_batches import FrameStore, quality
 from depthcast.train.jepa_venues import Venue, draw_samples

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from depthcast.models.jepa_network import Cameras, Images, JepaNetwork
-from depthcast.models.torch_modes import exact_inference
+from depthcast.methods.published.jepa_network import Cameras, Images, JepaNetwork
+from depthcast.support.torch_modes import exact_inference
 from depthcast.train.jepa_venues import Venue, draw_samples
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import psutil
 
-from depthcast.errors import InputError, LimitError
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import color_or_borrowed, view_of
+from depthcast.support.errors import InputError, LimitError
+from depthcast.support.threads import thread_count
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED, GeneratedCapture
-from depthcast.threads import thread_count
 
 SOURCES = 6
 WINDOW = 16  # a sample's frames come from this many neighbours

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from depthcast.captures import nerfstudio
-from depthcast.captures.entries import ARCHIVE_SUFFIXES, Entry
+from depthcast.captures.io.entries import ARCHIVE_SUFFIXES, Entry
 from depthcast.captures.layouts import (
     arkitscenes,
     folder,
     hypersim,
     icl_nuim,
+    nerfstudio,
     polycam,
     record3d,
     redwood,
@@ -23,7 +23,7 @@ from depthcast.captures.layouts import (
 )
 from depthcast.captures.listing import Listing
 from depthcast.captures.options import Options, flag
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _BAG_OPTIONS = ("depth_topic", "color_topic", "pose_topic", "world_frame")
 _WRAPPING_FOLDERS = 3

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from depthcast.captures.lens import Lens
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _COLOR_SIZES = ((1920, 1440), (1440, 1920), (3840, 2880), (1920, 1080), (3840, 2160), (1280, 720), (960, 720))
 

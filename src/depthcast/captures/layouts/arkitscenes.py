@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import color_file, image_file
+from depthcast.captures.io.text import data_rows, read_columns, read_numbers
 from depthcast.captures.lens import Lens, whole_size
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.poses import Trajectory, nearest_in_time, poses_of_quaternions
-from depthcast.captures.text import data_rows, read_columns, read_numbers
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _NAME_SLACK_S = 0.0015  # names of one instant differ by up to a millisecond
 _POSE_SLACK_S = 0.005  # as in Apple's loader

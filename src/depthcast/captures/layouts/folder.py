@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from depthcast.captures.entries import Entry, numeric_order
-from depthcast.captures.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, ImageFile, color_file, image_file
+from depthcast.captures.io.entries import Entry, numeric_order
+from depthcast.captures.io.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, ImageFile, color_file, image_file
+from depthcast.captures.io.pose_files import as_seconds, read_pose, read_pose_file
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options, read_lens
 from depthcast.captures.pairing import attach_color_by_time, attach_poses, by_stamp
-from depthcast.captures.pose_files import as_seconds, read_pose, read_pose_file
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _DEPTH = ("depth", "depths", "depth_images")
 _COLOR = ("color", "colour", "rgb", "images", "image")

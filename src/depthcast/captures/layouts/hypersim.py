@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import Pixels, color_file, decoding
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import Pixels, color_file, decoding
+from depthcast.captures.io.text import read_columns
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import in_number_order
 from depthcast.captures.poses import OPENCV_FROM_OPENGL
-from depthcast.captures.text import read_columns
-from depthcast.errors import InputError
-from depthcast.extras import require
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_size
+from depthcast.support.errors import InputError
+from depthcast.support.extras import require
 
 _CAMERAS_TABLE = "metadata_camera_parameters.csv"
 _RAY_COLUMNS = [f"m_cam_from_uv_{row}{column}" for row in range(3) for column in range(3)]

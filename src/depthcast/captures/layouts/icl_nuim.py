@@ -1,14 +1,14 @@
 """ICL-NUIM's TUM-style export: numbered frames, and a negative fy that the poses rely on."""
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import color_file, image_file
+from depthcast.captures.io.pose_files import read_pose_file
 from depthcast.captures.layouts.tum import DEPTH_UNIT
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_poses, in_number_order
-from depthcast.captures.pose_files import read_pose_file
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _LENS = Lens(481.2, -480, 319.5, 239.5, (640, 480))
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import color_file, image_file
+from depthcast.captures.io.text import number, read_json
 from depthcast.captures.lens import Lens, whole_size
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import in_number_order
 from depthcast.captures.poses import pose_of_values
-from depthcast.captures.text import number, read_json
 
 _CAMERA = r"([0-9]{1,30})\.json"
 _POSE_KEYS = [f"t_{row}{column}" for row in range(3) for column in range(4)]

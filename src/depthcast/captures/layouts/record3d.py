@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import ImageFile, Pixels, blaming, color_file, decoding
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import ImageFile, Pixels, blaming, color_file, decoding
+from depthcast.captures.io.text import number, numbers, read_json
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import in_number_order
 from depthcast.captures.poses import poses_of_quaternions
-from depthcast.captures.text import number, numbers, read_json
-from depthcast.errors import InputError
-from depthcast.extras import require
 from depthcast.geometry.camera import checked_size
+from depthcast.support.errors import InputError
+from depthcast.support.extras import require
 
 
 def _unpacked(file: Entry) -> bytes:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from depthcast.captures.entries import Entry
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.text import starts_with
 from depthcast.captures.layouts import folder
 from depthcast.captures.lens import PRIMESENSE
 from depthcast.captures.listing import Listing
 from depthcast.captures.options import Options
-from depthcast.captures.text import starts_with
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _LOG_START = r"\d+ \d+ \d+"
 

@@ -1,12 +1,12 @@
 """Replica as iMAP and NICE-SLAM render it."""
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import color_file, image_file
+from depthcast.captures.io.pose_files import read_pose_file
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record
 from depthcast.captures.options import Options, read_lens
 from depthcast.captures.pairing import attach_poses, in_number_order
-from depthcast.captures.pose_files import read_pose_file
 
 _LENS = Lens(600, 600, 599.5, 339.5, (1200, 680))
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.bags.bag import Bag
-from depthcast.captures.bags.messages import BagImage, is_float, lens_of_info, size_of
-from depthcast.captures.bags.tf import Tree, frame_name, pose_values, stamp_s, trajectory_of
-from depthcast.captures.bags.topics import POSE_TYPES, TF_TYPES, image_topics, info_topic, named_topic
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import blaming
+from depthcast.captures.io.bags.bag import Bag
+from depthcast.captures.io.bags.messages import BagImage, is_float, lens_of_info, size_of
+from depthcast.captures.io.bags.tf import Tree, frame_name, pose_values, stamp_s, trajectory_of
+from depthcast.captures.io.bags.topics import POSE_TYPES, TF_TYPES, image_topics, info_topic, named_topic
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import blaming
+from depthcast.captures.io.pose_files import read_pose_file
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_color_by_time
-from depthcast.captures.pose_files import read_pose_file
 from depthcast.captures.poses import Trajectory
-from depthcast.errors import InputError
 from depthcast.geometry.camera import checked_pose
+from depthcast.support.errors import InputError
 
 _SUFFIXES = (".bag", ".mcap", ".db3")
 

@@ -1,12 +1,12 @@
 """3D Scanner App's "All Data" export: one flat folder, with colour for only some frames."""
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import ImageFile, color_file, image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import ImageFile, color_file, image_file
+from depthcast.captures.io.text import number, numbers, read_json
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import lens_of_matrix
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
-from depthcast.captures.text import number, numbers, read_json
 
 _CAMERA = r"frame_([0-9]+)\.json"
 

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.pose_files import read_pose
+from depthcast.captures.io.text import read_numbers
 from depthcast.captures.lens import Lens, lens_of_matrix
 from depthcast.captures.listing import Listing, check_frame_count, record_of_files
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import in_number_order
-from depthcast.captures.pose_files import read_pose
-from depthcast.captures.text import read_numbers
 
 
 def matches(root: Entry) -> bool:

@@ -1,6 +1,6 @@
 """7-Scenes, and 3DMatch, which adds a file of intrinsics to the same layout."""
 
-from depthcast.captures.entries import Entry
+from depthcast.captures.io.entries import Entry
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count, record_of_files
 from depthcast.captures.options import Options, read_lens

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import image_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import image_file
+from depthcast.captures.io.text import Row, read_columns, read_numbers
+from depthcast.captures.io.video import Video, VideoFrame
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import Lens, lens_of_matrix
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import by_stamp
 from depthcast.captures.poses import poses_of_quaternions
-from depthcast.captures.text import Row, read_columns, read_numbers
-from depthcast.captures.video import Video, VideoFrame
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 _COLUMNS = ("timestamp", "frame", "x", "y", "z", "qx", "qy", "qz", "qw")
 _LENS_COLUMNS = ("fx", "fy", "cx", "cy")

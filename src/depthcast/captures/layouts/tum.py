@@ -4,15 +4,15 @@ import re
 
 import numpy as np
 
-from depthcast.captures.entries import Entry
-from depthcast.captures.images import ImageFile
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import ImageFile
+from depthcast.captures.io.pose_files import read_pose_file
+from depthcast.captures.io.text import data_rows, read_text
 from depthcast.captures.lens import PRIMESENSE, Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_color_by_time
-from depthcast.captures.pose_files import read_pose_file
-from depthcast.captures.text import data_rows, read_text
-from depthcast.errors import InputError
+from depthcast.support.errors import InputError
 
 DEPTH_UNIT = 1 / 5000
 # The published distortion is left in: undoing it on a real sample made the views agree no better, and lost pixels.

@@ -7,11 +7,12 @@ is drawn in turn, a row of eight pixels to a vector.
 import numpy as np
 from numpy import float32, int64
 
-from depthcast.compiling import inlined, lean_kernel
 from depthcast.splat import layout, maths
 from depthcast.splat.cpu import records as rec
 from depthcast.splat.cpu.records import RECORD, TILE_HEIGHT, TILE_WIDTH
-from depthcast.splat.cpu.vector import (
+from depthcast.splat.maths import ALPHA_CAP, ONE, TRANSMITTANCE_STOP, ZERO
+from depthcast.support.compiling import inlined, lean_kernel
+from depthcast.support.vector import (
     LANES,
     claim,
     exp2,
@@ -26,7 +27,6 @@ from depthcast.splat.cpu.vector import (
     sums,
     where,
 )
-from depthcast.splat.maths import ALPHA_CAP, ONE, TRANSMITTANCE_STOP, ZERO
 
 # The canvas holds, row by row, five planes that are padded by a vector. Going forwards they are the sums of colour
 # and depth, and the transmittance, negated once a pixel has stopped. Going backwards they are the loss's gradients

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from depthcast.errors import LimitError
 from depthcast.geometry.camera import Camera
 from depthcast.splat import layout
 from depthcast.splat.cpu import blend, project
 from depthcast.splat.cpu import records as rec
 from depthcast.splat.gaussians import Gaussians, Rendering
-from depthcast.threads import on_threads, thread_count
+from depthcast.support.errors import LimitError
+from depthcast.support.threads import on_threads, thread_count
 
 _MAX_RECORDS = 2**27
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from depthcast.compiling import inlined, lean_kernel
 from depthcast.splat import layout, maths
 from depthcast.splat.cpu import records as rec
 from depthcast.splat.cpu.records import CHUNK, CHUNK_GROUPS, RECORD, TILE_HEIGHT, TILE_WIDTH
-from depthcast.splat.cpu.vector import (
+from depthcast.splat.maths import HALF, LOG2_E, ONE, SH_C0, ZERO, Real, Reals
+from depthcast.support.compiling import inlined, lean_kernel
+from depthcast.support.vector import (
     LANES,
     as_integers,
     claim,
@@ -24,7 +25,6 @@ from depthcast.splat.cpu.vector import (
     store,
     transpose,
 )
-from depthcast.splat.maths import HALF, LOG2_E, ONE, SH_C0, ZERO, Real, Reals
 
 # A thread's scratch holds 16 floats a Gaussian of the chunk, then four planes for boxes, a plane for the first
 # tile, and the list of visible Gaussians.

@@ -8,7 +8,7 @@ No float is ever added to by two threads, so results do not depend on how many t
 
 import numpy as np
 
-from depthcast.splat.cpu.vector import LANES
+from depthcast.support.vector import LANES
 
 CHUNK_GROUPS = 256
 CHUNK = CHUNK_GROUPS * LANES

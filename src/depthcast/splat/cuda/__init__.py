@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from typing import Any
 
-from depthcast.errors import UnavailableError
-from depthcast.extras import require
+from depthcast.support.errors import UnavailableError
+from depthcast.support.extras import require
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 

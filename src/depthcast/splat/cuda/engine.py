@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from depthcast.compiling import cached
-from depthcast.errors import UnavailableError
 from depthcast.geometry.camera import Camera
 from depthcast.splat import layout
 from depthcast.splat.cuda import SIMULATED, blend, project, sort
 from depthcast.splat.cuda import records as rec
 from depthcast.splat.gaussians import Gaussians, Rendering
+from depthcast.support.compiling import cached
+from depthcast.support.errors import UnavailableError
 
 THREADS = 8 if SIMULATED else 128
 ENTRIES_A_SPLAT = 3  # a first guess; the buffers grow when a step needs more

@@ -1,0 +1,119 @@
+"""Where a frame's pixels come from. Sizes are read from headers, and checked before anything is decoded."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Protocol
+
+import numpy as np
+from PIL import Image
+
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.exr import decode_exr, exr_size
+from depthcast.geometry.camera import checked_size
+from depthcast.support.errors import DepthcastError, InputError, LimitError
+
+COLOR_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp")
+DEPTH_SUFFIXES = (".png", ".npy", ".pgm", ".tif", ".tiff", ".exr")
+_FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
+
+# Our own limit is lower, and its message is clearer.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class Pixels(Protocol):
+    """One image. `str()` names it in messages, and `read` may be called from several threads at once."""
+
+    def size(self) -> tuple[int, int]:
+        """(width, height), with nothing decoded."""
+
+    def read(self) -> np.ndarray:
+        """The values as stored."""
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Put the name of a file before the message of an error that does not know it."""
+    try:
+        yield
+    except InputError as error:
+        raise (error if str(where) in str(error) else type(error)(f"{where}: {error}")) from None
+
+
+@contextmanager
+def decoding(where: object, kind: str) -> Iterator[None]:
+    """Decoders raise nearly anything on a damaged file."""
+    try:
+        with blaming(where):
+            yield
+    except DepthcastError:
+        raise
+    except Image.DecompressionBombError:
+        raise LimitError(f"{where} is far past the limit on image size. Scale it and its intrinsics down.") from None
+    except Exception as error:
+        cause = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({error})"
+        raise InputError(f"{where} is truncated, damaged or not {kind}{cause}. Copy or export it again.") from None
+
+
+def decode_image(file: IO[bytes], *, as_color: bool = False) -> np.ndarray:
+    """Stored pixels: EXIF rotation is ignored, because intrinsics and poses describe the sensor's own grid."""
+    with Image.open(file, formats=_FORMATS) as image:
+        checked_size(*image.size)
+        if not as_color or image.mode == "RGB":
+            return np.asarray(image)
+        if image.mode.startswith("I"):
+            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        return np.asarray(image.convert("RGB"))
+
+
+def image_size(file: IO[bytes]) -> tuple[int, int]:
+    with Image.open(file, formats=_FORMATS) as image:
+        return checked_size(*image.size)
+
+
+def _npy_size(file: IO[bytes]) -> tuple[int, int]:
+    major, _ = np.lib.format.read_magic(file)
+    header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, _, dtype = header(file)
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or dtype.kind not in "buif":
+        raise InputError(f"It holds {dtype} values of the shape {shape}. Save numbers of the shape (height, width).")
+    return checked_size(shape[1], shape[0])
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    """A picture, a NumPy array or an OpenEXR image."""
+
+    file: Entry
+    as_color: bool = False
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    def size(self) -> tuple[int, int]:
+        with self.file.open() as file, decoding(self, "an image"):
+            if self.file.suffix == ".exr":
+                return exr_size(file)
+            return _npy_size(file) if self.file.suffix == ".npy" else image_size(file)
+
+    def read(self) -> np.ndarray:
+        file = io.BytesIO(self.file.read_bytes())
+        with decoding(self, "an image"):
+            if self.file.suffix == ".exr":
+                return decode_exr(file)
+            if self.file.suffix != ".npy":
+                return decode_image(file, as_color=self.as_color)
+            _npy_size(file)
+            file.seek(0)
+            array = np.load(file, allow_pickle=False)
+            return array[..., 0] if array.shape[2:] == (1,) else array
+
+
+def image_file(file: Entry | None) -> ImageFile | None:
+    return ImageFile(file) if file else None
+
+
+def color_file(file: Entry | None) -> ImageFile | None:
+    return ImageFile(file, as_color=True) if file else None

@@ -1,0 +1,1 @@
+"""What a scene keeps of its frames, and the space and surfaces that they show."""

@@ -1,0 +1,131 @@
+"""The network behind `auto`, in PyTorch. Users run its ONNX export instead, through `model.py`."""
+
+import io
+import json
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from depthcast.methods.auto.candidates import CANDIDATES
+from depthcast.methods.auto.model import FORMAT_VERSION, LEVELS, MULTIPLE_PX, RECORD_KEY, AutoModel
+
+
+def _bend(x: torch.Tensor) -> torch.Tensor:
+    """Leaky, because nothing here is normalised, and plain ReLUs at the coarse levels die."""
+    return functional.leaky_relu(x, 0.1)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Conv2d(width, width, 3, padding=1), nn.Conv2d(width, width, 3, padding=1)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.second(_bend(self.first(x)))
+
+
+class AutoNetwork(nn.Module):
+    """A U-Net that blends the candidates, corrects the blend, and says how wrong that may be."""
+
+    def __init__(self, features: Sequence[str], width: int) -> None:
+        """`features` begin with the candidates."""
+        super().__init__()
+        self.features, self.candidates, self.gap = list(features), len(CANDIDATES), features.index("gap")
+        widths, wide = (width, width + 8, width + 16, width + 32, width + 48, width + 48), width + 16
+        steps = list(pairwise(widths))
+        self.stem, self.mix = nn.Conv2d(len(features), wide, 1), nn.Conv2d(wide, widths[0], 1)
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
+        self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in steps)
+        self.encode = nn.ModuleList(_Block(width) for width in widths[1:])
+        self.decode = nn.ModuleList(_Block(width) for width in widths[:-1])
+        self.whole = nn.Conv2d(widths[-1], widths[-1], 1)
+        self.hidden, self.head = nn.Conv2d(width, wide, 1), nn.Conv2d(wide, 24, 1)  # a multiple of 8, for speed
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        nn.init.constant_(self.head.bias[:3], 3)  # the base and the two candidates most like it start out ahead
+        for layer in (self.stem, self.mix, self.hidden, *self.down):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        """(B, 2 + 2·levels, H, W): what to add to the base's log depth; the expected relative error; and how far
+        below, then above, in log depth each level's interval reaches."""
+        return self.maps_and_logits(features)[0]
+
+    def maps_and_logits(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits weigh the base, then each other candidate."""
+        offsets = features[:, : self.candidates].float().contiguous()
+        # Offsets matter from a thousandth to one.
+        squeezed = offsets / (offsets.abs() + 1e-3).sqrt() * 3
+        x = torch.cat([squeezed.to(features.dtype), features[:, self.candidates :]], 1)
+        skips = [self.mix(_bend(self.stem(x.contiguous(memory_format=torch.channels_last) if self.training else x)))]
+        for down, encode in zip(self.down, self.encode, strict=True):
+            skips.append(encode(down(skips[-1])))
+        x = skips.pop()
+        x = x + self.whole(_bend(x).mean((2, 3), keepdim=True))
+        for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
+            x = up(x)
+            with torch.autocast(x.device.type, enabled=False):  # which would widen this to float32
+                x = functional.interpolate(x, scale_factor=2.0, mode="bilinear")
+            x = decode(skips.pop() + x)
+        raw = self.head(_bend(self.hidden(x)))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
+
+        logits, shift, log_error, reaches = raw.split([self.candidates + 1, 1, 1, 2 * len(LEVELS)], 1)
+        weights = (logits - logits.amax(1, keepdim=True).detach()).exp()
+        blend = (weights[:, 1:] * offsets).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+        shift = shift * (0.01 + 0.05 * features[:, self.gap, None].float())  # deep in a hole, more is allowed
+        error = (log_error - 3.5).clamp(-8.5, 0.7).exp()
+        growth = (reaches.clamp(-7, 4) - 0.5).exp() * error.detach()
+        below, above = growth.split(len(LEVELS), 1)
+        return torch.cat([blend + shift, error, below.cumsum(1), above.cumsum(1)], 1), logits
+
+
+def export_onnx(network: AutoNetwork, record: dict[str, Any]) -> bytes:
+    """The model file: a graph for any image size, with its weights stored in float16, and how it was trained."""
+    import onnx
+
+    copy = AutoNetwork(network.features, network.mix.out_channels)
+    copy.load_state_dict(network.state_dict())
+    buffer, sizes = io.BytesIO(), {2: "height", 3: "width"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but its successor needs more packages
+        torch.onnx.export(
+            copy.eval(),
+            (torch.zeros(1, copy.stem.in_channels, MULTIPLE_PX, MULTIPLE_PX),),
+            buffer,
+            input_names=["features"],
+            output_names=["maps"],
+            dynamic_axes={"features": sizes, "maps": sizes},
+            opset_version=17,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(buffer.getvalue())
+    for tensor in model.graph.initializer:
+        name = tensor.name
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(np.float16), f"{name}.f16")
+        )
+        model.graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+    onnx.helper.set_model_props(
+        model, {RECORD_KEY: json.dumps({"format_version": FORMAT_VERSION, "features": network.features} | record)}
+    )
+    return model.SerializeToString()
+
+
+def load_weights(network: AutoNetwork, model: AutoModel) -> None:
+    """Start from a model that `export_onnx` wrote. A feature that it lacks starts with no weight."""
+    import onnx
+
+    tensors = onnx.load_from_string(model.file).graph.initializer
+    weights = {t.name.removesuffix(".f16"): torch.tensor(onnx.numpy_helper.to_array(t)) for t in tensors}
+    stem = dict(zip(model.features, weights["stem.weight"].unbind(1), strict=True))
+    unweighted = torch.zeros_like(stem["gap"])
+    network.load_state_dict(
+        weights | {"stem.weight": torch.stack([stem.get(n, unweighted) for n in network.features], 1)}
+    )

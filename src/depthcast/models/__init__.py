@@ -1,1 +1,0 @@
-"""Learned models and their shipped weights."""

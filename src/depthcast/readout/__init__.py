@@ -1,1 +1,0 @@
-"""From fitted state to depth at a query."""

@@ -1,0 +1,1 @@
+"""A fitted scene, and its file."""

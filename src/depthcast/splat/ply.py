@@ -1,0 +1,156 @@
+"""The PLY file of 3D Gaussian Splatting, and the PLY plumbing that point clouds share with it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from plyfile import PlyData, PlyElement, PlyParseError
+
+from depthcast.splat.gaussians import Gaussians
+from depthcast.support.atomic import atomic_file
+from depthcast.support.errors import InputError, LimitError, require_known_format
+from depthcast.support.limits import MAX_GAUSSIANS
+
+# Viewers read float32, whose steps reach 0.06 mm at this distance and half a metre at UTM coordinates.
+FAR_M = 1000.0
+ORIGIN_VERSION = 1
+# Opacities of exactly 0 or 1 and scales of 0 have no finite stored form. These stand in, and render the same.
+_LOGIT_LIMIT = 20.0
+_LEAST_LOG_SCALE = -30.0
+
+_MAX_HEADER_BYTES = 65536
+_MEANS, _NORMALS = ("x", "y", "z"), ("nx", "ny", "nz")
+_DC = ("f_dc_0", "f_dc_1", "f_dc_2")
+_SCALES = ("scale_0", "scale_1", "scale_2")
+_ROTATION = ("rot_0", "rot_1", "rot_2", "rot_3")
+
+
+def local_origin_m(points_m: np.ndarray) -> np.ndarray:
+    """What to subtract before points become float32: zero, or whole metres for a scene far from the origin."""
+    middle_m = np.median(points_m, axis=0) if len(points_m) else np.zeros(3)
+    return np.round(middle_m) if np.abs(middle_m).max() > FAR_M else np.zeros(3)
+
+
+def write_vertices(path: Path, columns: Mapping[str, np.ndarray], origin_m: np.ndarray, overwrite: bool) -> None:
+    """Write a binary little-endian PLY file with one property a column, in the columns' own types."""
+    rows = np.rec.fromarrays(list(columns.values()), dtype=[(name, values.dtype) for name, values in columns.items()])
+    # No comment unless it is needed, since the simplest viewers cannot skip one.
+    comments = [f"depthcast {ORIGIN_VERSION} origin_m {' '.join(map(str, origin_m))}"] if origin_m.any() else []
+    with atomic_file(Path(path), overwrite=overwrite) as file:
+        PlyData([PlyElement.describe(rows, "vertex")], byte_order="<", comments=comments).write(file)
+
+
+def write_ply(path: str | Path, gaussians: Gaussians, overwrite: bool = False) -> None:
+    """Write the standard layout. Means are stored relative to `local_origin_m`, which `read_ply` adds back."""
+    gaussians = _tamed(gaussians, f"{path} cannot be written")
+    origin_m = local_origin_m(gaussians.means_m)
+    rest_count = 3 * (gaussians.sh.shape[1] - 1)
+    groups = {
+        _MEANS: gaussians.means_m - origin_m,
+        _NORMALS: np.zeros((len(gaussians), 3), np.float32),
+        _DC: gaussians.sh[:, 0],
+        _rest_names(rest_count): gaussians.sh[:, 1:].transpose(0, 2, 1).reshape(len(gaussians), rest_count),
+        ("opacity",): gaussians.opacity_logits[:, None],
+        _SCALES: gaussians.log_scales,
+        _ROTATION: gaussians.quats_wxyz,
+    }
+    columns = {
+        name: values[:, column].astype(np.float32, copy=False)
+        for names, values in groups.items()
+        for column, name in enumerate(names)
+    }
+    write_vertices(Path(path), columns, origin_m, overwrite)
+
+
+def read_ply(path: str | Path) -> Gaussians:
+    """Read by property name: any order, byte order or number type, with or without normals."""
+    ply = _parse(Path(path))
+    rows = ply["vertex"].data if "vertex" in ply else np.zeros(0, [])
+    present = {name for name in rows.dtype.names or () if rows.dtype[name].kind in "fiu"}
+    rest_count = sum(name.startswith("f_rest_") for name in present)
+    rest = _rest_names(rest_count)
+    if missing := [name for name in (*_MEANS, *_DC, *rest, "opacity", *_SCALES, *_ROTATION) if name not in present]:
+        raise InputError(
+            f"{path} is not a file of Gaussian splats: its vertices lack {', '.join(missing)}. "
+            "Pass an uncompressed 3DGS PLY file, not a mesh or a point cloud."
+        )
+    if rest_count not in (0, 9, 24, 45):
+        raise InputError(
+            f"{path} has {rest_count} f_rest properties. Export it with harmonics of degree 0 to 3 (0, 9, 24 or 45)."
+        )
+
+    def stacked(names: tuple[str, ...], dtype: type = np.float32) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.stack([rows[name] for name in names], axis=1).astype(dtype)
+
+    sh = stacked(_DC)[:, None]
+    if rest:
+        sh = np.concatenate([sh, stacked(rest).reshape(len(rows), 3, rest_count // 3).transpose(0, 2, 1)], axis=1)
+    gaussians = Gaussians(
+        means_m=stacked(_MEANS, np.float64) + _stored_origin_m(ply, path),
+        quats_wxyz=stacked(_ROTATION),
+        log_scales=stacked(_SCALES),
+        opacity_logits=stacked(("opacity",))[:, 0],
+        sh=np.ascontiguousarray(sh),
+    )
+    return _tamed(gaussians, f"{path} cannot be used")
+
+
+def _rest_names(count: int) -> tuple[str, ...]:
+    return tuple(f"f_rest_{index}" for index in range(count))
+
+
+def _parse(path: Path) -> PlyData:
+    try:
+        with path.open("rb") as file:
+            header, ended, _ = file.read(_MAX_HEADER_BYTES).partition(b"end_header")
+        if not header.startswith(b"ply") or not ended:
+            raise ValueError("it has no whole PLY header")
+        # plyfile allocates whatever the header claims, before it reads a row.
+        row_count = sum(map(int, re.findall(rb"^\s*element\s+\S+\s+\+?([\d_]+)", header, re.MULTILINE)))
+        if row_count > MAX_GAUSSIANS:
+            raise LimitError(f"{path} lists {row_count:,} rows, past the limit of {MAX_GAUSSIANS:,}. Crop the scene.")
+        if row_count > path.stat().st_size:
+            raise ValueError(f"it is too short for its {row_count:,} rows")
+        return PlyData.read(str(path))
+    except LimitError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
+    except (PlyParseError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is truncated or not a PLY file ({error}). Copy or export it again.") from None
+
+
+def _stored_origin_m(ply: PlyData, path: str | Path) -> np.ndarray:
+    for comment in ply.comments:
+        if not (match := re.fullmatch(r"depthcast (\d{1,9}) (.*)", comment.strip())):
+            continue
+        require_known_format(path, int(match[1]), ORIGIN_VERSION)
+        try:
+            _, x, y, z = match[2].split()
+            return np.array([float(x), float(y), float(z)])
+        except ValueError:
+            raise InputError(f"{path} has a damaged origin comment, {comment!r}. Export it again.") from None
+    return np.zeros(3)
+
+
+def _tamed(gaussians: Gaussians, complaint: str) -> Gaussians:
+    """Give infinite logits and log scales finite stand-ins, and quaternions unit length. A zero one turns nothing."""
+    quats = gaussians.quats_wxyz.astype(np.float64)
+    quats[~quats.any(axis=1)] = (1, 0, 0, 0)
+    lengths = np.linalg.norm(quats, axis=1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        quats /= np.where(np.abs(lengths - 1) < 1e-6, 1, lengths)  # unit ones come back bit for bit
+    tamed = Gaussians(
+        means_m=gaussians.means_m,
+        quats_wxyz=quats.astype(np.float32),
+        log_scales=np.maximum(gaussians.log_scales, np.float32(_LEAST_LOG_SCALE)),
+        opacity_logits=np.clip(gaussians.opacity_logits, np.float32(-_LOGIT_LIMIT), np.float32(_LOGIT_LIMIT)),
+        sh=gaussians.sh,
+    )
+    for name, values in tamed.arrays().items():
+        if not np.isfinite(values).all():
+            row = np.argwhere(~np.isfinite(values))[0, 0]
+            raise InputError(f"{complaint}: {name} is not finite at Gaussian {row}. Remove such Gaussians first.")
+    return tamed

@@ -1,0 +1,48 @@
+"""ZIP files of named arrays and bytes, with no pickle."""
+
+import io
+import math
+import zipfile
+from collections.abc import Mapping
+from typing import IO
+
+import numpy as np
+
+Members = Mapping[str, np.ndarray | bytes | None]  # None is left out
+
+
+def write_archive(file: IO[bytes], members: Members) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in members.items():
+            if isinstance(value, bytes):
+                archive.writestr(name, value)
+            elif value is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.ascontiguousarray(value), (1, 0), allow_pickle=False)
+
+
+class Archive:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._zip = zipfile.ZipFile(file)
+        self._names = set(self._zip.namelist())
+        self.unpacked_bytes = sum(member.file_size for member in self._zip.infolist())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names or f"{name}.npy" in self._names
+
+    def read(self, name: str) -> bytes:
+        return self._zip.read(name)  # checks the CRC
+
+    def array(self, name: str, dtype: type, *shape: int | None) -> np.ndarray:
+        """The kernels check no bounds, so nothing reaches them with another type or shape. None is any length."""
+        data = self.read(f"{name}.npy")
+        header = io.BytesIO(data)
+        np.lib.format.read_magic(header)
+        found, column_major, found_dtype = np.lib.format.read_array_header_1_0(header)
+        fits = len(found) == len(shape) and all(want in (None, got) for want, got in zip(shape, found, strict=True))
+        if column_major or found_dtype != dtype or not fits:
+            raise ValueError(f"{name} has the wrong type or shape")
+        array: np.ndarray = np.frombuffer(data, dtype, math.prod(found), header.tell()).reshape(found).copy()
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+        return array

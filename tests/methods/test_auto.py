@@ -1,0 +1,163 @@
+"""`auto`: its parts against analytic scenes, and the whole against exact truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from analytic import absrel, camera_at, card_depth, frame_of, plane_depth
+from scipy import ndimage
+
+import depthcast as dc
+from depthcast.geometry.view import view_of
+from depthcast.methods.auto.calibration import Calibration, reaches_at
+from depthcast.methods.auto.candidates import candidates_at
+from depthcast.methods.auto.model import LEVELS, SHIPPED, load_auto_model
+from depthcast.methods.auto.outputs import COVARIATE_COUNT, residuals_of
+from depthcast.methods.auto.surfels import surfels_of
+from depthcast.synthetic.capture import GeneratedCapture
+
+SIZE = (128, 96)
+
+
+def candidates_from(frames, query):
+    return candidates_at([surfels_of(view_of(frame)) for frame in frames], query)
+
+
+@pytest.mark.parametrize("kept", [1, 0.5])
+def test_the_consensus_on_a_plane_is_exact_even_when_speckled(kept):
+    rng = np.random.default_rng(0)
+    cameras = [camera_at((x, 0, 0), (0, 0, x), SIZE, principal=0.3) for x in (-0.1, 0.1)]
+    frames = [dc.Frame(camera=c, depth=plane_depth(c) * (rng.random(SIZE[::-1]) < kept)) for c in cameras]
+    query = camera_at((0, 0.02, 0.6), (0.02, 0.1, 0), (150, 100))
+    candidates = candidates_from(frames, query)
+    assert candidates.observed.mean() > 0.97
+    assert absrel(1 / candidates.base, plane_depth(query)) < 2e-4
+
+
+def test_a_surface_that_other_views_see_through_is_dropped():
+    frames = [frame_of(camera_at((x, 0, 0), size=SIZE)) for x in (-0.1, 0.1, 0.05)]
+    false = frames[2].depth.copy()
+    false[30:60, 40:80] = 1
+    query = camera_at((-0.02, 0, 0), size=SIZE)
+    candidates = candidates_from([*frames[:2], replace(frames[2], depth=false)], query)
+    np.testing.assert_allclose(1 / candidates.base, plane_depth(query), rtol=0.01)
+
+
+def test_a_floor_and_a_wall_are_continued_to_their_unseen_corner():
+    def corner(camera):
+        depths = np.array([plane_depth(camera, (0, 1, 0), 0.8), plane_depth(camera, (0, 0, 1), 3)])
+        return np.where(depths > 0, depths, np.inf).min(0)
+
+    query = camera_at(rotvec=(-0.2, 0.5, 0), size=SIZE)
+    candidates = candidates_from([frame_of(camera_at(rotvec=(-0.2, 0, 0), size=SIZE), corner)], query)
+    errors = {name: absrel(1 / inverse, corner(query)) for name, inverse in candidates.others.items()}
+    assert candidates.observed.mean() < 0.7
+    assert max(errors["hull"], errors["corner"]) < 0.003 < 0.03 < errors["harmonic"]
+
+
+@pytest.mark.parametrize("query_size", [SIZE, (640, 480)])
+def test_an_edge_takes_one_surface_and_is_uncertain(query_size):
+    frames = [frame_of(camera_at((x, y, 0), size=SIZE), card_depth) for x, y in ((-0.1, 0), (0, 0.03), (0.1, -0.02))]
+    query = camera_at((0.047, 0.011, 0), size=query_size)
+    prediction, truth = dc.fit(frames).predict(query), card_depth(query)
+    assert np.minimum(np.abs(prediction.depth - 1), np.abs(prediction.depth / 3 - 1)).max() < 0.1
+    assert np.mean(np.abs(prediction.depth / truth - 1) > 0.1) < 0.01
+    edge = ndimage.morphological_gradient(truth, 3) > 1
+    assert prediction.uncertainty[edge].mean() > max(0.05, 10 * np.median(prediction.uncertainty))
+    low, high = prediction.interval(0.9)
+    assert np.mean(((low <= truth * 1.001) & (truth <= high * 1.001))[edge]) > 0.7
+
+
+def test_bounds_at_an_edge_stay_near_the_depths_that_were_measured():
+    frames = [frame_of(camera_at((x, 0, 0), size=SIZE), card_depth) for x in (-0.1, 0, 0.1)]
+    query = camera_at((0.047, 0, 0.05), size=SIZE)
+    low, high = dc.fit(frames).predict(query).interval(0.98)
+    assert low.min() > 0.5 and high.max() < 6
+    assert np.mean((low <= card_depth(query) * 1.001) & (card_depth(query) <= high * 1.001)) > 0.98
+
+
+def test_held_out_frames_with_no_holes_do_not_make_an_unseen_view_look_certain():
+    scene = dc.fit([frame_of(camera_at((0.01 * n, 0, 0), size=SIZE)) for n in range(7)])
+    assert scene.predict(camera_at(size=SIZE)).uncertainty.mean() < 0.005
+    assert scene.predict(camera_at(rotvec=(0, np.pi, 0), size=SIZE)).uncertainty.min() > 0.1
+
+
+def test_a_large_query_keeps_the_detail_of_large_frames():
+    def ribbed(camera):
+        return plane_depth(camera) * (1 + 0.004 * np.sin(1.5 * np.arange(camera.width)))
+
+    frame = frame_of(camera_at(size=(640, 480)), ribbed)
+    error = dc.fit([frame]).predict(frame.camera).depth / frame.depth - 1
+    assert error.std() < 0.001
+
+
+@pytest.mark.parametrize("scale", [0.01, 40])
+def test_the_scenes_scale_does_not_matter(scale):
+    room = GeneratedCapture(5, 5, (64, 48), sensor="exact", pace=1)
+
+    def scaled(camera):
+        return replace(
+            camera,
+            world_from_camera=camera.world_from_camera
+            * np.pad(np.full((3, 1), scale), ((0, 1), (3, 0)), constant_values=1),
+        )
+
+    plain = dc.fit(room[:3]).predict(room.camera(4))
+    other = dc.fit([replace(f, depth=f.depth * scale, camera=scaled(f.camera)) for f in room[:3]]).predict(
+        scaled(room.camera(4))
+    )
+    assert absrel(other.depth / scale, plain.depth) < 1e-3
+    assert absrel(other.uncertainty, plain.uncertainty) < 0.05
+
+
+def test_auto_beats_reprojection_with_intervals_that_hold_on_unseen_rooms():
+    rows = []
+    for seed, sensor in enumerate(("lidar", "structured-light", "time-of-flight", "stereo")):
+        room = GeneratedCapture(seed + 20, 14, SIZE, sensor=sensor, pace=1)
+        auto, plain = dc.fit(room[:12:2]), dc.fit(room[:12:2], "reproject")
+        for frame in room[3::4]:
+            prediction, valid = auto.predict(frame.camera), frame.depth > 0
+            bounds = [prediction.interval(level) for level in (0.3, 0.9, 0.999)]
+            assert all(np.isfinite(high).all() and low.min() > 0 for low, high in bounds)
+            assert (np.diff([high for _, high in bounds], axis=0) >= 0).all()
+            inside = (bounds[1][0] <= frame.depth) & (frame.depth <= bounds[1][1])
+            errors = [absrel(each.depth, frame.depth) for each in (prediction, plain.predict(frame.camera))]
+            rows.append([*errors, inside[valid].mean(), prediction.uncertainty[valid].mean()])
+    error, plain_error, coverage, claimed = np.mean(rows, 0)
+    assert error < 0.75 * plain_error and 0.83 < coverage < 0.96 and 0.6 < claimed / error < 1.6
+    for level in (0, 1, 90, "0.9"):
+        with pytest.raises(dc.DepthcastError, match="probability"):
+            prediction.interval(level)
+
+
+def test_calibration_recovers_a_planted_gains_and_noise():
+    rng, ones = np.random.default_rng(0), np.ones((60, 60))
+    multiples = -np.log1p(-np.array([1 - 1 / np.e, *LEVELS, *LEVELS]))  # of a Laplace distribution's scale
+    maps = np.float32([rng.normal(0, 0.02, ones.shape), *(multiples[:, None, None] * 0.003 * ones)])
+    observed, beyond = np.indices(ones.shape)[0] < 40, rng.uniform(0, 0.3, ones.shape)
+    maps = np.float32([*maps, observed, 0 * ones, beyond * ~observed, *np.zeros((COVARIATE_COUNT, 60, 60))])
+    maps[-1] = noisy = np.indices(ones.shape)[1] % 2
+    planted = np.where(observed, 0.4 * maps[0], maps[0] - 0.8 * beyond)
+    truths = np.exp(planted + rng.laplace(0, 0.003, (7, 60, 60)) * np.where(noisy, 6, 2))
+    calibration = Calibration.of([residuals_of(maps, ones, truth) for truth in truths])
+    np.testing.assert_allclose(calibration.change(maps), planted, atol=2e-4)
+    predicted = calibration.errors_and_reaches(maps)
+    np.testing.assert_allclose(predicted[0], 0.003 * np.where(noisy, 6, 2), rtol=0.2)
+    for level in (0.2, 0.9, 0.95):
+        (below, above), excess = reaches_at(predicted, level), planted - np.log(truths)
+        inside = (excess < below) & (-excess < above)
+        np.testing.assert_allclose([inside[..., 0::2].mean(), inside[..., 1::2].mean()], level, atol=0.04)
+
+
+def test_the_shipped_weights_are_small_and_met_no_real_capture():
+    assert sum(path.stat().st_size for path in SHIPPED.parents[2].glob("*/weights/*")) < 5e6
+    assert all(int(venue.removeprefix("generated-")) >= 10**6 for venue in load_auto_model(SHIPPED).venues)
+
+
+def test_a_bad_model_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPTHCAST_AUTO", str(tmp_path / "mine.onnx"))
+    with pytest.raises(dc.DepthcastError, match=r"mine\.onnx cannot be read"):
+        dc.fit([frame_of(camera_at())])
+    (tmp_path / "mine.onnx").write_bytes(SHIPPED.read_bytes()[:5000])
+    with pytest.raises(dc.DepthcastError, match=r"mine\.onnx is truncated"):
+        dc.fit([frame_of(camera_at())])

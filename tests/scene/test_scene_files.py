@@ -1,0 +1,157 @@
+"""Saving, loading and growing scenes."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from analytic import absrel
+
+import depthcast as dc
+from depthcast.methods.auto import method as auto_method
+from depthcast.methods.auto.candidates import candidates_at
+from depthcast.methods.auto.features import FIRST_FEATURES, Features
+from depthcast.methods.auto.surfels import surfels_of
+from depthcast.scene import file as scene_file
+from depthcast.scene.scene import gaussians_of, views_of
+from depthcast.synthetic.capture import GeneratedCapture
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "scenes"
+
+
+@pytest.fixture(scope="module")
+def room():
+    return GeneratedCapture(3, 30, (48, 36), layout="room", sensor="lidar", pace=1)
+
+
+@pytest.fixture
+def saved(room, tmp_path):
+    dc.fit(room[:2], "core-b", steps=1).save(tmp_path / "room.depthcast")
+    return tmp_path / "room.depthcast"
+
+
+@pytest.mark.parametrize("method", ["reproject", "cache", "core-b", "auto"])
+def test_a_loaded_scene_predicts_and_grows_exactly_as_the_saved_one(method, room, tmp_path):
+    scene = dc.fit(room[:3], method, steps=10, sh_degree=1)
+    scene.save(tmp_path / "größe 1.depthcast")
+    loaded = dc.load_scene(tmp_path / "größe 1.depthcast")
+    assert loaded.info == scene.info
+    for frame in room[4:6]:
+        before, after = scene.predict(frame.camera), loaded.predict(frame.camera)
+        for name in ("depth", "observed", "color", "uncertainty"):
+            assert np.array_equal(getattr(before, name), getattr(after, name))
+        scene.add(frame)
+        loaded.add(frame)
+
+
+@pytest.mark.parametrize("method", ["core-b", "auto"])
+def test_format_1_still_opens_and_predicts_what_it_did(method):
+    scene = dc.load_scene(FIXTURES / f"v1-{method}.depthcast")
+    stored = json.loads((FIXTURES / "v1-expected.json").read_text())
+    prediction = scene.predict(dc.Camera(**stored["camera"]))
+    assert absrel(prediction.depth, np.array(stored[method]["depth"])) < 1e-4
+    if method == "auto":
+        assert absrel(prediction.uncertainty, np.array(stored[method]["uncertainty"])) < 1e-2
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    stored = dict(np.load(FIXTURES / "v1-room.npz"))
+    return stored, dc.Camera(K=stored["K"], world_from_camera=stored["world_from_camera"], width=32, height=24)
+
+
+@pytest.mark.parametrize("method", ["reproject", "cache", "ttt", "core-b"])
+def test_the_exact_methods_predict_as_in_the_first_release_both_reopened_and_fitted_anew(method, recorded):
+    (stored, query), opened = recorded, dc.load_scene(FIXTURES / f"v1-room-{method}.depthcast")
+    frames = [dc.Frame(camera=view.camera, depth=view.depth_m, color=view.color) for view in views_of(opened)]
+    np.testing.assert_allclose(opened.predict(query).depth, stored[method], rtol=1e-5)
+    assert absrel(dc.fit(frames, method, steps=10).predict(query).depth, stored[method]) < 1e-4
+
+
+def test_a_first_release_scene_of_auto_keeps_its_frames_and_is_no_worse(recorded):
+    (stored, query), opened = recorded, dc.load_scene(FIXTURES / "v1-room-auto.depthcast")
+    truth_m = GeneratedCapture(3, 8, (32, 24), layout="room", sensor="lidar", pace=1).truth(query).depth
+    assert opened.info["frames"] == ["00000", "00002", "00004"]
+    assert absrel(opened.predict(query).depth, truth_m) < 1.2 * absrel(stored["auto"], truth_m)
+
+
+def test_the_features_of_a_first_release_model_keep_their_meaning(recorded, monkeypatch):
+    (stored, query), views = recorded, views_of(dc.load_scene(FIXTURES / "v1-room-auto.depthcast"))
+    features = Features(candidates_at([surfels_of(view) for view in views], query))
+    for name, then in zip(FIRST_FEATURES, stored["auto.features"], strict=True):
+        assert np.abs(features[name] - then).mean() < 0.01 * np.abs(then).mean() + 1e-4, name
+    monkeypatch.setenv("DEPTHCAST_AUTO", str(FIXTURES.parent / "auto_v1.onnx"))
+    frames = [dc.Frame(camera=view.camera, depth=view.depth_m, confidence=view.confidence) for view in views]
+    assert absrel(dc.fit(frames).predict(query).depth, stored["own_model"]) < 2e-3
+
+
+def test_a_cache_of_another_revision_is_rebuilt_from_the_frames(room, tmp_path, monkeypatch):
+    scene = dc.fit(room[:3])
+    scene.save(tmp_path / "room.depthcast")
+    monkeypatch.setattr(auto_method, "CACHE_REVISION", auto_method.CACHE_REVISION + 1)
+    before, after = (each.predict(room.camera(5)) for each in (scene, dc.load_scene(tmp_path / "room.depthcast")))
+    np.testing.assert_allclose(after.uncertainty, before.uncertainty, rtol=0.02)
+
+
+def test_saving_overwrites_only_when_asked_and_a_failure_leaves_the_old_file(room, saved, monkeypatch):
+    scene, before = dc.fit(room[:1], "reproject"), saved.read_bytes()
+    with pytest.raises(dc.DepthcastError, match="already exists"):
+        scene.save(saved)
+    with monkeypatch.context() as patch, pytest.raises(dc.DepthcastError, match="No space"):
+        patch.setattr(np.lib.format, "write_array", lambda *_, **__: Path("/dev/full").write_text("x"))
+        scene.save(saved, overwrite=True)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+    scene.save(saved, overwrite=True)
+    assert dc.load_scene(saved).info["settings"]["method"] == "reproject"
+
+
+def test_a_missing_truncated_or_damaged_file_gets_a_clear_error(saved):
+    whole, rng = saved.read_bytes(), np.random.default_rng(0)
+    flipped = bytearray(whole)
+    flipped[len(whole) // 2] ^= 1
+    for data in (b"", bytes(flipped), *(whole[:length] for length in rng.integers(len(whole), size=20))):
+        saved.write_bytes(data)
+        with pytest.raises(dc.DepthcastError, match=r"room\.depthcast is truncated or damaged"):
+            dc.load_scene(saved)
+    with pytest.raises(dc.DepthcastError, match="cannot be opened"):
+        dc.load_scene(saved.with_name("absent.depthcast"))
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {each: archive.read(each) for each in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for each, data in members.items():
+            archive.writestr(each, change(data) if each == name else data)
+
+
+def test_a_newer_format_an_object_array_and_an_oversized_file_are_refused(saved, monkeypatch):
+    rewrite(saved, "gaussians/sh.npy", lambda data: data.replace(b"'<f4'", b"'|O' "))
+    with pytest.raises(dc.DepthcastError, match="damaged"):
+        dc.load_scene(saved)
+    rewrite(
+        saved,
+        "scene.json",
+        lambda data: json.dumps(json.loads(data) | {"format_version": scene_file.FORMAT_VERSION + 1}),
+    )
+    with pytest.raises(dc.DepthcastError, match="Upgrade"):
+        dc.load_scene(saved)
+    monkeypatch.setattr(scene_file, "MAX_SCENE_BYTES", 1000)
+    with pytest.raises(dc.DepthcastError, match="limit"):
+        dc.load_scene(saved)
+
+
+@pytest.mark.parametrize(("method", "budget_mb"), [("reproject", 0.15), ("core-b", 3.5), ("auto", 0.6)])
+def test_added_frames_are_used_and_the_budget_holds(method, budget_mb, room):
+    scene = dc.fit(room[:2], method, steps=10, memory_budget_mb=budget_mb)
+    before = scene.predict(room.camera(21))
+    for frame in room[2:21:2]:
+        scene.add(frame)
+    after = scene.predict(room.camera(21))
+    assert after.observed.mean() > before.observed.mean() + 0.2
+    assert absrel(after.depth, room[21].depth) < absrel(before.depth, room[21].depth)
+    assert len(scene.info["frames"]) == 4 and scene.info["frames"][-1] == "00020"
+    assert len(gaussians_of(scene)) == sum(np.count_nonzero(view.depth_m) for view in views_of(scene))
+    with pytest.raises(dc.DepthcastError, match="no valid depth"):
+        scene.add(dc.Frame(camera=room.camera(0)))

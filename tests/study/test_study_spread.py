@@ -1,0 +1,165 @@
+"""However the work is spread, and whatever is killed, the analysis is the same bytes."""
+
+import json
+import operator
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import psutil
+import pytest
+from studies import locked_study, run_here, table
+
+from depthcast.study import gpus
+from depthcast.study.run import Execution, run
+from depthcast.support import pools
+from depthcast.support.errors import UnavailableError
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="kills processes by POSIX signal")
+
+# Files in `folder` tell this arm to die, or to hang on its third call. Its result depends on its number of threads.
+ARM = """
+import os, pathlib, signal, time
+
+def predict(frames, cameras, folder):
+    folder = pathlib.Path(folder)
+    with (folder / "calls").open("a") as calls:
+        print(os.getpid(), file=calls)
+    try:
+        (folder / "die").unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+    except FileNotFoundError:
+        pass
+    while (folder / "hang").exists() and len((folder / "calls").read_text().split()) >= 3:
+        time.sleep(0.1)
+    return [frames[0].depth + int(os.environ["DEPTHCAST_THREADS"]) for _ in cameras]
+"""
+
+
+@pytest.fixture(scope="module")
+def signals(tmp_path_factory):
+    return tmp_path_factory.mktemp("signals")
+
+
+def make_study(folder, signals):
+    for path in signals.iterdir():
+        path.unlink()
+    (folder / "unruly.py").write_text(ARM)
+    arm = table("arms", name="unruly", entry_point="unruly:predict") + f"options = {{ folder = '{signals}' }}\n"
+    return locked_study(folder, arm)
+
+
+def results(folder):
+    return [(folder / "results" / name).read_bytes() for name in ("fusion_tables.json", "analysis.json")]
+
+
+def calls(signals):
+    return [int(pid) for pid in (signals / "calls").read_text().split()] if (signals / "calls").exists() else []
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory, signals):
+    run_here(folder := make_study(tmp_path_factory.mktemp("reference"), signals))
+    return results(folder)
+
+
+@pytest.fixture
+def study(tmp_path, signals, expected):
+    return make_study(tmp_path, signals)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+
+
+@contextmanager
+def started(*arguments, **environment):
+    command = [sys.executable, "-m", *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | environment) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def has_ended(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_a_local_pool_with_a_killed_worker(study, signals, expected):
+    (signals / "die").touch()
+    run(study, Execution(workers=2))
+    assert len(calls(signals)) == 7 and os.getpid() not in calls(signals)
+    assert results(study) == expected
+
+
+def test_a_run_that_is_killed_and_resumed(study, signals, expected):
+    (signals / "hang").touch()
+    with started("depthcast", "study", "run", study, "--workers", 1, DEPTHCAST_THREADS="3") as process:
+        wait_until(lambda: len(calls(signals)) == 3 or process.poll() is not None)
+    try:
+        assert process.returncode == -signal.SIGKILL
+        wait_until(lambda: has_ended(calls(signals)[0]))  # no orphan is left behind
+    finally:
+        (signals / "hang").unlink()
+    run_here(study)
+    assert len(calls(signals)) == 7  # the two that were sealed are not computed again
+    assert results(study) == expected
+
+
+def test_dask_with_two_workers_of_which_one_is_killed(study, signals, expected, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    file = tmp_path / "scheduler.json"
+    private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file)
+    worker = ("dask", "worker", *private, "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path / "dask")
+    with (
+        started("dask", "scheduler", *private, "--port", 0),
+        started(*worker, DEPTHCAST_THREADS="2") as first,
+        started(*worker, DEPTHCAST_THREADS="5") as second,
+    ):
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        with distributed.Client(address, set_as_default=False, timeout=120) as client:
+            client.wait_for_workers(2, timeout=300)
+        (signals / "die").touch()
+        run(study, Execution(scheduler=address))
+        assert set(calls(signals)) == {first.pid, second.pid}
+        assert {first.poll(), second.poll()} == {None, -signal.SIGKILL}
+        assert list(pools.on_dask(abs, [-1], str(file), print)) == [(-1, 1)]
+    assert results(study) == expected
+
+
+def test_a_task_that_always_kills_its_worker_fails_alone():
+    tasks = [partial(abs, -1), partial(os._exit, 1), partial(abs, -3)]
+    assert dict(pools.on_processes(operator.call, tasks, 2, 1)) == dict(zip(tasks, [1, None, 3], strict=True))
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch, tmp_path):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(pools, "CONNECT_TIMEOUT_S", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(UnavailableError, match="cannot be reached"):
+            list(pools.on_dask(abs, [1], f"tcp://127.0.0.1:{deaf.getsockname()[1]}", print))
+    with pytest.raises(UnavailableError, match="cannot be read"):
+        list(pools.on_dask(abs, [1], str(tmp_path / "absent.json"), print))
+
+
+def test_workers_take_one_gpu_each_and_share_evenly_past_that(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2, 5")
+    claims = [gpus.claim_least_used(gpus.visible_gpus(), tmp_path) for _ in range(3)]
+    claims[1][1].close()
+    claims.append(gpus.claim_least_used(gpus.visible_gpus(), tmp_path))
+    for _, held in claims:
+        held.close()
+    assert [gpu for gpu, _ in claims] == ["2", "5", "2", "5"]
