@@ -9,7 +9,7 @@ import pytest
 from analytic import absrel
 
 import depthcast as dc
-from depthcast.methods.auto import method as auto_method
+from depthcast.methods.auto import predictor
 from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.features import FIRST_FEATURES, Features
 from depthcast.methods.auto.surfels import surfels_of
@@ -89,7 +89,7 @@ def test_the_features_of_a_first_release_model_keep_their_meaning(recorded, monk
 def test_a_cache_of_another_revision_is_rebuilt_from_the_frames(room, tmp_path, monkeypatch):
     scene = dc.fit(room[:3])
     scene.save(tmp_path / "room.depthcast")
-    monkeypatch.setattr(auto_method, "CACHE_REVISION", auto_method.CACHE_REVISION + 1)
+    monkeypatch.setattr(predictor, "CACHE_REVISION", predictor.CACHE_REVISION + 1)
     before, after = (each.predict(room.camera(5)) for each in (scene, dc.load_scene(tmp_path / "room.depthcast")))
     np.testing.assert_allclose(after.uncertainty, before.uncertainty, rtol=0.02)
 

@@ -42,6 +42,7 @@ class Calibration:
     norms: np.ndarray  # (2, covariates): their means and spreads
     slopes: np.ndarray  # (3, 1 + covariates): of the log expected error, and of the log reaches below and above
     stretches: np.ndarray  # (levels,): what then makes each interval hold
+    surface_error: np.ndarray  # (1,): the median relative error of a held-out frame's observed pixels
 
     @classmethod
     def of(cls, residuals: list[np.ndarray]) -> "Calibration":
@@ -52,6 +53,7 @@ class Calibration:
             norms=np.ones((2, COVARIATE_COUNT)),
             slopes=np.zeros((3, 1 + COVARIATE_COUNT)),
             stretches=np.ones(len(LEVELS)),
+            surface_error=np.full(1, 0.01),
         )
         if residuals:
             rows = np.ascontiguousarray(
@@ -62,6 +64,8 @@ class Calibration:
             excess = result.change(rows) - rows[-1]
             result._fit_curves(rows, hats / PIXELS_A_FRAME, excess)
             result._fit_slopes(rows, excess)
+            if (observed := rows[OBSERVED] > 0).any():
+                result.surface_error[0] = np.median(np.abs(excess[observed]))
         return result
 
     def change(self, outputs: np.ndarray) -> np.ndarray:

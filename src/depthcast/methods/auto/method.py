@@ -8,12 +8,10 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import View, capped_size, view_of, with_photo
 from depthcast.methods.auto import predictor
 from depthcast.methods.auto.calibration import Calibration
 from depthcast.methods.auto.model import SHIPPED, AutoModel, auto_model_from, load_auto_model
-from depthcast.methods.auto.outputs import RESIDUAL_ROWS
 from depthcast.methods.intake import VIEW_BYTES_A_PIXEL, Arrival, Intake
 from depthcast.methods.interface import Log, Method, Model, State
 from depthcast.methods.prediction import Prediction
@@ -24,8 +22,6 @@ from depthcast.support.costs import timed
 from depthcast.support.threads import parallel_map
 
 STORED_PIXELS = 640 * 480
-HELD_OUT_FRAMES = 7
-CACHE_REVISION = 1  # raise it when the residuals or the calibration change their meaning
 _MODEL_MEMBER = "auto/model.onnx"
 # Format 1 stored even the shipped network. Such a scene now gets the one that ships today.
 _FIRST_SHIPPED_SHA256 = "82fbd8a4ac7592d62d505b67af8d23d7e249fca1814e91684c41bb13835d8d9d"
@@ -52,11 +48,9 @@ class Auto(Method):
         cache = _cache_folder(model)
         if f"{cache}/gains" not in archive:
             return _calibrated(model, views, settings, log)
-        names = [name for n in range(HELD_OUT_FRAMES) if (name := f"{cache}/residuals/{n}") in archive]
-        residuals = [archive.array(name, np.float32, RESIDUAL_ROWS, None) for name in names]
         curves = asdict(Calibration.of([])).items()
         calibration = Calibration(*(archive.array(f"{cache}/{name}", np.float64, *a.shape) for name, a in curves))
-        return AutoState(settings, views, log, model, residuals, calibration)
+        return AutoState(settings, views, log, model, calibration)
 
     def model(self) -> Model:
         model = load_auto_model()
@@ -69,7 +63,6 @@ class AutoState(State):
     views: Sequence[View]
     log: Log
     model: AutoModel
-    residuals: list[np.ndarray]  # of the latest held-out frames
     calibration: Calibration
 
     def predict(self, query: Camera) -> Prediction:
@@ -78,13 +71,10 @@ class AutoState(State):
     def added(self, frame: Frame) -> State:
         arrival, dropped = _intake(self.settings).take_one(frame, self.views)
         views = [*(view for index, view in enumerate(self.views) if index not in dropped), arrival.view]
-        residuals = [*self.residuals, *predictor.held_out_residuals(self.model, views, arrival.view)][-HELD_OUT_FRAMES:]
-        # Half of each frame's, which is still an even sample, keeps an add well under a quarter of a fit.
-        calibration = Calibration.of([each[:, : each.shape[1] // 2 + 1] for each in residuals])
-        return replace(self, views=views, residuals=residuals, calibration=calibration)
+        return replace(self, views=views, calibration=predictor.calibrated(self.model, views))
 
     def members(self) -> Members:
-        cache = asdict(self.calibration) | {f"residuals/{n}": each for n, each in enumerate(self.residuals)}
+        cache = asdict(self.calibration)
         own_model = self.model.file if self.model.sha256 != load_auto_model(SHIPPED).sha256 else None
         return {_MODEL_MEMBER: own_model} | {f"{_cache_folder(self.model)}/{name}": a for name, a in cache.items()}
 
@@ -92,17 +82,12 @@ class AutoState(State):
 def _calibrated(
     model: AutoModel, views: list[View], settings: Settings, log: Log, progress: Progress | None = None
 ) -> AutoState:
-    held_out, residuals = evenly(np.arange(len(views)), HELD_OUT_FRAMES), []
-    for done, index in enumerate(held_out, 1):
-        residuals += predictor.held_out_residuals(model, views, views[index])
-        if progress:
-            progress(done, len(held_out))
     log.models["auto"] = {"sha256": model.sha256}
-    return AutoState(settings, views, log, model, residuals, Calibration.of(residuals))
+    return AutoState(settings, views, log, model, predictor.calibrated(model, views, progress))
 
 
 def _cache_folder(model: AutoModel) -> str:
-    return f"cache/{CACHE_REVISION}-{model.sha256[:12]}"
+    return f"cache/{predictor.CACHE_REVISION}-{model.sha256[:12]}"
 
 
 def _intake(settings: Settings) -> Intake:

@@ -1,6 +1,6 @@
 """`auto`'s algorithm: the views' consensus, candidates for its holes, a network that chooses, and error bars."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
+from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import View, borrowed_color, capped_size, median_depth_m, resized_view
 from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.mapping.selection import best_views
@@ -25,6 +26,8 @@ from depthcast.support.threads import parallel_map
 
 WORKING_PIXELS = 256 * 192  # what the network was trained on
 VIEWS_A_QUERY = 8
+HELD_OUT_FRAMES = 7
+CACHE_REVISION = 1  # raise it when a calibration changes its meaning
 
 
 def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, query: Camera) -> Prediction:
@@ -58,7 +61,18 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
     )
 
 
-def held_out_residuals(model: AutoModel, views: Sequence[View], held_out: View) -> list[np.ndarray]:
+def calibrated(
+    model: AutoModel, views: Sequence[View], progress: Callable[[int, int], None] | None = None
+) -> Calibration:
+    held_out, residuals = evenly(np.arange(len(views)), HELD_OUT_FRAMES), []
+    for done, index in enumerate(held_out, 1):
+        residuals += _held_out_residuals(model, views, views[index])
+        if progress:
+            progress(done, len(held_out))
+    return Calibration.of(residuals)
+
+
+def _held_out_residuals(model: AutoModel, views: Sequence[View], held_out: View) -> list[np.ndarray]:
     """How the other views predict this one. The list is empty if there are none."""
     truth = working_surfels(held_out).view
     scale_m = median_depth_m([truth])
