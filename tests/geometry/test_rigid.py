@@ -1,0 +1,22 @@
+import cv2
+import numpy as np
+import pytest
+
+from depthcast.geometry.rigid import invert_pose, pose_of, pose_of_values, values_of_pose
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (2, 3)])
+def test_poses_against_opencv_and_numpy(batch):
+    rng = np.random.default_rng(0)
+    vectors, places = rng.normal(size=(2, *batch, 3))
+    rotations = np.reshape([cv2.Rodrigues(vector)[0] for vector in vectors.reshape(-1, 3)], (*batch, 3, 3))
+    poses, angles = pose_of(rotations, places), np.linalg.norm(vectors, axis=-1, keepdims=True)
+    values = np.concatenate([places, vectors / angles * np.sin(angles / 2), np.cos(angles / 2)], axis=-1)
+    for form in (values, values_of_pose(poses), poses.reshape(*batch, 16), poses.reshape(*batch, 16)[..., :12]):
+        np.testing.assert_allclose(pose_of_values(form), poses, atol=1e-12)
+    np.testing.assert_allclose(invert_pose(poses), np.linalg.inv(poses), atol=1e-12)
+
+
+def test_a_quaternion_that_is_none_gives_no_rigid_pose():
+    zero, long = pose_of_values(np.array([[1.0, 2, 3, 0, 0, 0, 0], [1, 2, 3, 0, 0, 0, 2]]))
+    assert np.isnan(zero[:3, :3]).all() and np.linalg.det(long) == pytest.approx(8)
