@@ -124,10 +124,14 @@ for _name in ("add", "sub", "mul", "truediv"):
     for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
         _opcode = f"f{_name.removeprefix('true')}"
         _define(_function, _TWO, vector, lambda b, x, y, opcode=_opcode: getattr(b, opcode)(x, y, flags=_FUSE))
-for _function, _symbol in ((operator.lt, "<"), (operator.le, "<="), (operator.gt, ">"), (operator.ge, ">=")):
-    _define(_function, _TWO, mask, lambda b, x, y, symbol=_symbol: b.fcmp_ordered(symbol, x, y))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _define(getattr(operator, _name), _TWO, mask, lambda b, x, y, symbol=_symbol: b.fcmp_ordered(symbol, x, y))
 _define(operator.mul, [(mask, vector), (mask, types.float32)], vector, lambda b, m, x: b.select(m, x, _constant(0)))
-_define(operator.and_, [(mask, mask)], mask, lambda b, x, y: b.and_(x, y))
+for _function in (operator.and_, operator.iand):
+    _define(_function, [(mask, mask)], mask, lambda b, x, y: b.and_(x, y))
+for _function in (operator.or_, operator.ior):
+    _define(_function, [(mask, mask)], mask, lambda b, x, y: b.or_(x, y))
+_define(operator.invert, [(mask,)], mask, lambda b, x: b.not_(x))
 _define(operator.neg, _ONE, vector, lambda b, x: b.fneg(x))
 _define(abs, _ONE, vector, lambda b, x: _call(b, "fabs", x))
 _define(min, _TWO, vector, _least)
@@ -158,6 +162,21 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(arguments[2], address, align=4)
 
     return types.void(array, index, vector), emit
+
+
+@intrinsic
+def gather(typing: Any, array: Any, indices: Any) -> Any:
+    """An element for each lane, as a float. The flat `indices` are floats, so they are exact only below 2²⁴."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        places, result = builder.fptosi(arguments[1], _INTS), ir.Constant(_FLOATS, ir.Undefined)
+        for number in map(_I32, range(LANES)):
+            element = builder.load(builder.gep(data, [builder.extract_element(places, number)], inbounds=True))
+            result = builder.insert_element(result, context.cast(builder, element, array.dtype, types.float32), number)
+        return result
+
+    return vector(array, vector), emit
 
 
 @intrinsic
@@ -201,6 +220,11 @@ def spread(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane(typing: Any, x: Any, index: Any) -> Any:
+    return types.float32(vector, index), lambda c, b, s, a: b.extract_element(*a)
+
+
+@intrinsic
 def lane_numbers(typing: Any) -> Any:
     return vector(), lambda c, b, s, a: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
 
@@ -218,7 +242,13 @@ def floor(typing: Any, x: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return vector(mask, vector, vector), lambda c, b, s, a: b.select(*a)
+    """Either choice may be a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        return builder.select(*(_spread(context, builder, *pair) for pair in pairs))
+
+    return vector(mask, chosen, otherwise), emit
 
 
 @intrinsic
