@@ -1,6 +1,7 @@
 """Reading captures. `load` is the way in, and layouts/ holds one reader a file."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
+    poses: Literal["stored", "refined", "tracked"] | None = None,
     depth_unit: Literal["m", "mm"] | float | None = None,
     pose_scale: float | None = None,
     pose_direction: Literal["camera-to-world", "world-to-camera"] | None = None,
@@ -31,12 +33,15 @@ def load(
     color_topic: str | None = None,
     pose_topic: str | None = None,
     world_frame: str | None = None,
+    progress: Callable[[str, float], None] | None = None,
 ) -> Capture:
     """Open a capture as a lazy sequence of frames. Each option says what the files hold; None trusts the layout.
 
     Args:
         path: A folder, a ZIP archive of one, a transforms.json, a Record3D file or a ROS bag.
         format: The layout, where it should not be detected.
+        poses: "stored" (the default) takes the files' own. "refined" aligns the frames, starting from those, and
+            "tracked" finds poses from the images alone. Both read every frame before `load` returns.
         depth_unit: "m", "mm", or the metres in one stored unit.
         pose_scale: The metres in one unit of the poses' translations.
         pose_direction: What the stored poses transform.
@@ -55,9 +60,16 @@ def load(
         color_topic: In a bag, the colour images.
         pose_topic: In a bag, odometry or stamped poses, or "/tf".
         world_frame: In a bag, the tf frame that stands still.
+        progress: While poses are refined or tracked, it is called with what is being done and the share that is done.
     """
-    given = {name: value for name, value in locals().items() if name not in ("path", "format")}
+    given = {name: value for name, value in locals().items() if name not in ("path", "format", "progress")}
     options = checked_options(given)
     layout, root = find_layout(entry_at(path), format)
     layout.refuse_foreign_options(options)
-    return assemble(layout.read(root, options), options, Path(path), layout.name)
+    capture = assemble(layout.read(root, options), options, Path(path), layout.name)
+    if options.poses != "stored":
+        from depthcast.captures.reposing import reposed  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+        capture = reposed(capture, options.poses, progress)
+        capture.conventions = capture.conventions | {"poses": options.poses}
+    return capture

@@ -26,6 +26,7 @@ DEFAULT_MAX_GAP_S = 0.25
 class Options:
     """None leaves the layout's own choice."""
 
+    poses: str = "stored"
     depth_unit: float | None = None
     pose_scale: float | None = None
     pose_direction: str | None = None
@@ -154,6 +155,7 @@ def _transform(value: Any) -> np.ndarray:
 
 
 _CHECKS: dict[str, Any] = {
+    "poses": lambda value: _one_of(value, "stored", "refined", "tracked"),
     "depth_unit": _depth_unit,
     "pose_scale": _positive,
     "pose_direction": lambda value: _one_of(value, "camera-to-world", "world-to-camera"),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from depthcast.cli.parsing import Overwrite
-from depthcast.cli.reader_options import with_reader_options
+from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import progress_bar
 
 
@@ -29,7 +29,6 @@ def check(
 
     Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails.
     """
-    from depthcast.captures import load
     from depthcast.captures.check.capture import check_capture
     from depthcast.captures.check.picture import path_as_png
     from depthcast.captures.check.text import report_text
@@ -40,7 +39,7 @@ def check(
         if picture.suffix.lower() != ".png":
             raise typer.BadParameter("the picture is a PNG, so its name must end in .png.", param_hint="--picture")
         require_free_file(picture, overwrite, capture)
-    loaded = load(capture, **reader)
+    loaded = open_capture(capture, reader)
     if every_frame:
         with progress_bar() as progress:
             report = check_capture(loaded, reader, True, lambda share: progress("Reading every frame", share))

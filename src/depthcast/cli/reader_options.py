@@ -3,9 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from depthcast.cli.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from depthcast.captures.capture import Capture
 
 FORMATS = (
     "nerfstudio, 3d-scanner-app, stray-scanner, record3d, polycam, arkitscenes, hypersim, replica, tum, icl-nuim, "
@@ -15,6 +21,7 @@ FORMATS = (
 # Name: type, placeholder and help. `depthcast.load` takes the same names, and checks the values.
 _FLAGS: dict[str, tuple[type, str, str]] = {
     "format": (str, "NAME", f"The layout, where it should not be detected: {FORMATS}."),
+    "poses": (str, "HOW", "stored (the default), refined from the stored ones, or tracked from the images alone."),
     "depth_unit": (str, "m|mm|METRES", "What one unit of stored depth is."),
     "pose_scale": (float, "METRES", "What one unit of the poses' translations is."),
     "pose_direction": (str, "WAY", "What the stored poses are: camera-to-world or world-to-camera."),
@@ -34,8 +41,18 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
 }
 
 
+def open_capture(path: Path, reader: dict[str, Any]) -> "Capture":
+    """`load`, with a progress bar while poses are refined or tracked. Call it outside any other bar."""
+    from depthcast.captures import load
+
+    if reader.get("poses", "stored") == "stored":
+        return load(path, **reader)
+    with progress_bar() as progress:
+        return load(path, **reader, progress=progress)
+
+
 def with_reader_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the reader flags to a Typer command. Those that were given arrive as `reader`, for `load(path, **reader)`."""
+    """Add the reader flags to a Typer command. Those that were given arrive as `reader`, for `open_capture`."""
     signature = inspect.signature(command, eval_str=True)
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "reader"]
     for name, (kind, metavar, help) in _FLAGS.items():
