@@ -135,13 +135,15 @@ def test_dask_with_two_workers_of_which_one_is_killed(study, signals, expected, 
         run(study, Execution(scheduler=address))
         assert set(calls(signals)) == {first.pid, second.pid}
         assert {first.poll(), second.poll()} == {None, -signal.SIGKILL}
-        assert list(pools.on_dask(abs, [-1], str(file), print)) == [(-1, 1)]
+        assert list(pools.Pool(scheduler=str(file)).map(abs, range(-20, 0))) == list(range(20, 0, -1))
     assert results(study) == expected
 
 
 def test_a_task_that_always_kills_its_worker_fails_alone():
     tasks = [partial(abs, -1), partial(os._exit, 1), partial(abs, -3)]
-    assert dict(pools.on_processes(operator.call, tasks, 2, 1)) == dict(zip(tasks, [1, None, 3], strict=True))
+    assert dict(pools.Pool(2).completed(operator.call, tasks)) == dict(zip(tasks, [1, None, 3], strict=True))
+    with pytest.raises(UnavailableError, match="Task 2 of 3 failed"):
+        list(pools.Pool(2).map(operator.call, tasks))
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch, tmp_path):
@@ -150,9 +152,9 @@ def test_a_scheduler_that_does_not_answer(monkeypatch, tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(UnavailableError, match="cannot be reached"):
-            list(pools.on_dask(abs, [1], f"tcp://127.0.0.1:{deaf.getsockname()[1]}", print))
+            list(pools.Pool(scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}").map(abs, [1]))
     with pytest.raises(UnavailableError, match="cannot be read"):
-        list(pools.on_dask(abs, [1], str(tmp_path / "absent.json"), print))
+        list(pools.Pool(scheduler=str(tmp_path / "absent.json")).map(abs, [1]))
 
 
 def test_workers_take_one_gpu_each_and_share_evenly_past_that(tmp_path, monkeypatch):

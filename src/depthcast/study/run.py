@@ -16,8 +16,7 @@ from depthcast.study.records import IntegrityError, sha256
 from depthcast.study.teacher import TeacherAccess
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError
-from depthcast.support.pools import ATTEMPTS, on_dask, on_processes
-from depthcast.support.threads import thread_count
+from depthcast.support.pools import DIED, Pool
 
 Stage = Literal["predict", "fit", "confirm"]
 
@@ -103,23 +102,17 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
 
 def _compute(study: Study, tasks: list[Task], execution: Execution) -> dict[str, str]:
     """Seal each episode as it arrives, and return the causes of those that failed."""
-    threads = study.protocol.settings.threads
-    if execution.scheduler:
-        place, outcomes = execution.scheduler, on_dask(run_episode, tasks, execution.scheduler, execution.say)
-    elif execution.workers == 0:
-        place, outcomes = "this process", ((task, run_episode(task)) for task in tasks)
-    else:
-        default = len(visible_gpus()) if execution.device == "cuda" else thread_count() // threads
-        workers = min(execution.workers or max(default, 1), len(tasks))
-        place, outcomes = f"{workers} local worker(s)", on_processes(run_episode, tasks, workers, threads)
-    execution.say(f"Predicting {len(tasks)} episodes on {place}.")
+    workers = execution.workers
+    if workers is None and execution.device == "cuda":
+        workers = max(len(visible_gpus()), 1)
+    pool = Pool(workers, execution.scheduler, study.protocol.settings.threads, execution.say)
+    execution.say(f"Predicting {len(tasks)} episodes.")
     execution.progress(0, len(tasks))
     failures = {}
-    with closing(outcomes):
+    with closing(pool.completed(run_episode, tasks)) as outcomes:
         try:
             for done, (task, outcome) in enumerate(outcomes, 1):
-                died = f"Its worker died on each of {ATTEMPTS} or more tries, perhaps for want of memory."
-                outcome = outcome or Outcome(failure=died)
+                outcome = outcome or Outcome(failure=DIED)
                 seals.seal_outcome(task, outcome)
                 if outcome.failure:
                     failures[task.episode_id] = outcome.failure

@@ -1,4 +1,4 @@
-"""Spreading tasks over local processes or a Dask cluster. Both yield (task, result) as each one ends.
+"""The one worker pool: this process, local processes, or a Dask cluster.
 
 This module imports no NumPy, so that a new worker can limit its threads before NumPy starts any.
 """
@@ -10,57 +10,95 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from depthcast.support.errors import UnavailableError
 from depthcast.support.extras import require
+from depthcast.support.threads import thread_count
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_Ended = Generator[tuple[int, Any], None, None]  # a task's place in the list, and its result
 ATTEMPTS = 3
 CONNECT_TIMEOUT_S = 20
+DIED = f"Its worker died on each of {ATTEMPTS} or more tries, perhaps for want of memory."
+_DEAD = object()
+_THREAD_VARIABLES = "DEPTHCAST_THREADS OPENCV_FOR_THREADS_NUM OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS"
 
 
-def on_processes(
-    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int, threads: int
-) -> Generator[tuple[Task, Result | None], None, None]:
-    """The result is None for a task under which a worker died each time that it was tried.
+@dataclass(frozen=True)
+class Pool:
+    """Where tasks run. The function must be importable, and what it raises is raised here."""
 
-    Each worker is a pool of its own. A death then costs one task, and it is known which.
-    """
+    workers: int | None = None  # local processes: None fills the cores, and 0 stays in this process
+    scheduler: str | None = None  # Dask's address, or the JSON file that `dask scheduler --scheduler-file` wrote
+    threads: int = 1  # of each local process
+    say: Callable[[str], None] = lambda text: None
+
+    def completed(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> Generator[tuple[Task, Result | None], None, None]:
+        """Each task as it ends. The result is None if a worker died under it each time that it was tried."""
+        with closing(self._run([partial(function, task) for task in tasks])) as ended:
+            for place, result in ended:
+                yield tasks[place], None if result is _DEAD else result
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Generator[Result, None, None]:
+        """The results, in the order of the tasks."""
+        early: dict[int, Result] = {}
+        with closing(self._run([partial(function, task) for task in tasks])) as ended:
+            for wanted in range(len(tasks)):
+                while wanted not in early:
+                    early.update([next(ended)])
+                if early[wanted] is _DEAD:
+                    raise UnavailableError(f"Task {wanted + 1} of {len(tasks)} failed. {DIED} Use fewer workers.")
+                yield early.pop(wanted)
+
+    def _run(self, calls: list[Callable[[], Any]]) -> _Ended:
+        if self.scheduler:
+            return _on_dask(calls, self.scheduler, self.say)
+        if self.workers == 0:
+            return ((place, call()) for place, call in enumerate(calls))
+        return _on_processes(calls, self.workers or max(thread_count() // self.threads, 1), self.threads)
+
+
+def _on_processes(calls: list[Callable[[], Any]], workers: int, threads: int) -> _Ended:
+    """Each worker is a pool of its own. A death then costs one task, and it is known which."""
     context = multiprocessing.get_context("spawn")
-    waiting = deque((task, 1) for task in tasks)
+    waiting = deque((place, 1) for place in range(len(calls)))
     idle: list[ProcessPoolExecutor] = []
-    running: dict[Future[Result], tuple[ProcessPoolExecutor, Task, int]] = {}
+    running: dict[Future[Any], tuple[ProcessPoolExecutor, int, int]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _start_worker, (threads,))
                 try:
-                    future = pool.submit(function, waiting[0][0])
+                    future = pool.submit(calls[waiting[0][0]])
                 except BrokenProcessPool:  # it died between two tasks
                     pool.shutdown()
                     continue
                 running[future] = (pool, *waiting.popleft())
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                pool, task, attempt = running.pop(future)
+                pool, place, attempt = running.pop(future)
                 if not isinstance(future.exception(), BrokenProcessPool):
                     idle.append(pool)
-                    yield task, future.result()
+                    yield place, future.result()
                     continue
                 pool.shutdown()
                 if attempt < ATTEMPTS:
-                    waiting.appendleft((task, attempt + 1))
+                    waiting.appendleft((place, attempt + 1))
                 else:
-                    yield task, None
+                    yield place, _DEAD
     finally:
         for pool in [*idle, *(pool for pool, _, _ in running.values())]:
             pool.shutdown(cancel_futures=True)
 
 
 def _start_worker(threads: int) -> None:
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ[name] = str(threads)
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES.split(), str(threads)))
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -72,13 +110,10 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def on_dask(
-    function: Callable[[Task], Result], tasks: Sequence[Task], scheduler: str, say: Callable[[str], None]
-) -> Generator[tuple[Task, Result | None], None, None]:
-    """As `on_processes`. `scheduler` is an address, or the JSON file that `dask scheduler --scheduler-file` wrote."""
+def _on_dask(calls: list[Callable[[], Any]], scheduler: str, say: Callable[[str], None]) -> _Ended:
     distributed = require("distributed", "dask", "Running on a scheduler")
     where = {"scheduler_file" if scheduler.endswith(".json") else "address": scheduler}
-    cure = "Check that `dask scheduler` runs there, then run the study again: it resumes."
+    cure = "Check that `dask scheduler` runs there, then run the command again."
     if "scheduler_file" in where and not os.access(scheduler, os.R_OK):
         raise UnavailableError(f"The scheduler file {scheduler} cannot be read. {cure}")
     try:
@@ -86,8 +121,8 @@ def on_dask(
     except (OSError, ValueError, TypeError) as error:
         raise UnavailableError(f"The scheduler {scheduler} cannot be reached ({error}). {cure}") from None
     with client:
-        waiting = deque(tasks)
-        running: dict[Any, Task] = {}
+        waiting = deque(range(len(calls)))
+        running: dict[Any, int] = {}
         finished = distributed.as_completed(loop=client.loop)
         try:
             if not client.nthreads():
@@ -96,25 +131,14 @@ def on_dask(
                 # Few tasks are out at once, so results cannot pile up in the workers' memory.
                 room = 2 * sum(client.nthreads().values()) + 8 - len(running)
                 for _ in range(min(room, len(waiting))):
-                    future = client.submit(_call, function, _Opaque(waiting[0]), pure=False)
+                    future = client.submit(calls[waiting[0]], pure=False)
                     running[future] = waiting.popleft()
                     finished.add(future)
                 future = next(finished)
                 try:
                     result = future.result()
                 except distributed.KilledWorker:
-                    result = None
+                    result = _DEAD
                 yield running.pop(future), result
         except (OSError, distributed.CancelledError) as error:
             raise UnavailableError(f"The connection to the scheduler {scheduler} was lost ({error}). {cure}") from None
-
-
-class _Opaque:
-    """Dask takes dataclasses apart to look for futures in them, unless they are wrapped."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _call(function: Callable[[Any], Result], task: _Opaque) -> Result:
-    return function(task.value)

@@ -1,9 +1,6 @@
 """The frames that H-JEPA learns from, and how samples are drawn from them. Worker processes import no torch."""
 
-import multiprocessing
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +12,7 @@ import psutil
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import color_or_borrowed, view_of
 from depthcast.support.errors import InputError, LimitError
+from depthcast.support.pools import Pool
 from depthcast.support.threads import thread_count
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED, GeneratedCapture
 
@@ -57,19 +55,13 @@ def generated_venue(seed: int, size: tuple[int, int]) -> Venue:
     return _venue_of(name, name, iter(GeneratedCapture(seed, WINDOW, size, pace=pace)), size)
 
 
-def _use_one_thread() -> None:
-    os.environ["DEPTHCAST_THREADS"] = "1"
-
-
 def generated_venues(seeds: Sequence[int], size: tuple[int, int]) -> list[Venue]:
     """The same venues on any number of processes."""
     make = partial(generated_venue, size=size)
     workers = min(thread_count(), len(seeds) // _VENUES_A_WORKER)
     if workers < 2:
         return [make(seed) for seed in seeds]
-    first = make(seeds[0])  # compiles the kernels once, for the workers to load
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
-        return [first, *pool.map(make, seeds[1:], chunksize=4)]
+    return [make(seeds[0]), *Pool(workers).map(make, seeds[1:])]  # the first compiles the kernels for the workers
 
 
 def captured_venue(capture: Any, size: tuple[int, int]) -> Venue:
