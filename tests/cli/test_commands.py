@@ -14,7 +14,8 @@ from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
 
 import depthcast as dc
-from depthcast.cli import fit_options, sources
+from depthcast.cli import fit_options
+from depthcast.export import run
 from depthcast.export.comparison import compare
 from depthcast.synthetic.capture import GeneratedCapture
 
@@ -143,7 +144,7 @@ def test_a_path_never_uses_a_querys_own_frame_and_holds_one_scene_at_a_time(cli,
         scenes.append(weakref.ref(scene))
         return scene
 
-    monkeypatch.setattr(sources, "fit", watched_fit)
+    monkeypatch.setattr(run, "fit", watched_fit)
     flags = ("--queries", "0-15:3", "--input-count", 3, "--no-preview", *QUICK)
     assert cli("predict", scan, *flags, "--out", tmp_path / "out").code == 0
     record = record_of(tmp_path / "out")

@@ -95,7 +95,7 @@ def test_a_version_1_output_can_be_replaced_and_a_newer_one_cannot(tmp_path):
     (tmp_path / "out/00002").mkdir(parents=True)
     (tmp_path / "out/00002/depth.npy").touch()
     (tmp_path / "out/run.json").write_text(FIXTURE.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(DepthcastError, match="newer depthcast"):
+    with pytest.raises(DepthcastError, match="Upgrade depthcast"):
         write(tmp_path / "out", overwrite=True)
     shutil.copy(FIXTURE, tmp_path / "out/run.json")
     write(tmp_path / "out", overwrite=True)

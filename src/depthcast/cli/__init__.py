@@ -10,8 +10,18 @@ from depthcast.support.errors import DepthcastError
 from depthcast.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _module in (demo, predict, check, fit, export, view, evaluate, study, train):
-    _module.register(app)
+for _command in (
+    demo.demo,
+    predict.predict,
+    check.check,
+    fit.fit,
+    export.export,
+    view.view,
+    evaluate.evaluate,
+):
+    app.command()(_command)
+study.register(app)
+train.register(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,7 +1,6 @@
 """depthcast demo."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,8 @@ import typer
 
 from depthcast.cli.fit_options import with_fit_options
 from depthcast.cli.parsing import Overwrite
-from depthcast.cli.terminal import warn
+from depthcast.cli.predict import print_summary
+from depthcast.cli.terminal import progress_bar, warn
 
 # A living room, with a depth camera's noise and shadows and a tracker's drift. No shipped model has trained on it.
 _ROOM: dict[str, Any] = {
@@ -22,10 +22,6 @@ _ROOM: dict[str, Any] = {
 }
 _INPUTS = [0, 2, 4, 12, 15, 18, 21]
 _QUERIES = [8, 23]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
 
 
 @with_fit_options
@@ -44,25 +40,20 @@ def demo(
     from depthcast.export.folder import staged_folder
 
     record: dict[str, Any] = {"command": "demo", "source": str(out / "capture"), "room": _ROOM}
-    with staged_folder(out, overwrite, record) as folder:
+    with staged_folder(out, overwrite, record) as folder, progress_bar() as report:
         from depthcast.captures import load
-        from depthcast.cli.serving import print_summary, serve
-        from depthcast.cli.sources import fit_inputs
         from depthcast.export.dataset import write_dataset
-        from depthcast.export.run import Query, Run
-        from depthcast.geometry.frame import Frame
+        from depthcast.export.queries import Query
+        from depthcast.export.run import Run
         from depthcast.synthetic.capture import GeneratedCapture
 
         room = GeneratedCapture(**_ROOM)
         write_dataset(folder / "capture", room)
         capture = load(folder / "capture")  # so that `predict` on the saved capture gives the same depth
-
-        def truth(index: int) -> tuple[str, Frame]:
-            return "exact", room.truth(capture.camera(index))
-
-        queries = [Query(capture.names[i], capture.camera(i), i, partial(truth, i)) for i in _QUERIES]
-        plan = [(_INPUTS, list(range(len(queries))))]
-        serve(Run(folder, record, warn), queries, plan, partial(fit_inputs, capture, settings))
+        queries = [
+            Query(capture.names[i], capture.camera(i), i, lambda at: ("exact", room.truth(at))) for i in _QUERIES
+        ]
+        Run(folder, record, warn, report, queries).from_capture(capture, settings, _INPUTS)
     print_summary(record, out)
     saved = shlex.quote(str(out / "capture"))
     print(

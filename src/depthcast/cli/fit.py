@@ -11,10 +11,6 @@ from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(fit)
-
-
 @with_reader_options
 @with_fit_options
 def fit(

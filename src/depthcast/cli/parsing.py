@@ -1,13 +1,18 @@
 """The values of flags that several commands share."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from depthcast.support.errors import FrameIndexError
 
+Command = Callable[..., Any]
+Flag = tuple[Any, str | None, str]  # its type, placeholder and help
 Source = Annotated[
     Path, typer.Argument(metavar="CAPTURE|SCENE", help="A capture, or a scene file from `depthcast fit`.")
 ]
@@ -17,6 +22,36 @@ Inputs = Annotated[
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 ObservedOnly = Annotated[bool, typer.Option("--observed-only", help="Write 0 where depth was filled in.")]
+
+
+def flag_group(
+    group: str, flags: dict[str, Flag], **parsers: Callable[[str, str], Any]
+) -> Callable[[Command], Command]:
+    """A decorator that adds flags to a command. Those that were given arrive as one dictionary, named `group`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command, eval_str=True)
+        parameters = [parameter for parameter in signature.parameters.values() if parameter.name != group]
+        for name, (kind, metavar, help) in flags.items():
+            option: Any = Annotated[kind | None, typer.Option(flag_of(name), metavar=metavar, help=help)]
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(f"{group}_{name}", keyword, default=None, annotation=option))
+
+        @functools.wraps(command)
+        def wrapper(**keywords: Any) -> Any:
+            given = {name: value for name in flags if (value := keywords.pop(f"{group}_{name}")) is not None}
+            given |= {name: parse(given[name], flag_of(name)) for name, parse in parsers.items() if name in given}
+            return command(**keywords, **{group: given})
+
+        wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
 
 
 def parse_indices(text: str, flag: str) -> list[range]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -18,17 +18,11 @@ from depthcast.cli.parsing import (
     parse_size,
 )
 from depthcast.cli.reader_options import with_reader_options
-from depthcast.cli.terminal import warn
+from depthcast.cli.terminal import counted, print_table, progress_bar, warn
 from depthcast.support.limits import MAX_FIT_FRAMES
 
-if TYPE_CHECKING:
-    from depthcast.export.run import Query, Run
-
 _INPUTS_A_QUERY = 7
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(predict)
+_MAX_TABLE_ROWS = 20
 
 
 @with_reader_options
@@ -74,52 +68,51 @@ def predict(
     if (queries is None) == (cameras is None):
         raise typer.BadParameter("give exactly one of them, to say where to predict.", param_hint="--queries/--cameras")
     input_spans = parse_inputs(inputs, input_count)
-    query_spans = [] if queries is None else parse_indices(queries, "--queries")
+    spans = [] if queries is None else parse_indices(queries, "--queries")
     pixels = None if size in (None, "color") else parse_size(str(size), "--size")
 
     from depthcast.export.folder import staged_folder
 
     record: dict[str, Any] = {"command": "predict", "source": str(source), "cameras": cameras and str(cameras)}
-    with staged_folder(out, overwrite, record, source) as folder:
+    with staged_folder(out, overwrite, record, source) as folder, progress_bar() as report:
         from depthcast.captures import load
-        from depthcast.captures.choose import plan_path
-        from depthcast.cli import queries as where
-        from depthcast.cli import serving, sources
+        from depthcast.cli.sources import is_scene_file, named_inputs, open_scene
+        from depthcast.export.queries import capture_queries, file_queries, resized, scene_queries
         from depthcast.export.run import Run
 
-        is_scene = sources.is_scene_file(source)
-        if size == "color" and (is_scene or cameras):
+        if size == "color" and (is_scene_file(source) or cameras):
             raise typer.BadParameter("`color` needs a capture and --queries. Give WIDTHxHEIGHT.", param_hint="--size")
-        run = Run(folder, record, warn, observed_only=observed_only, previews=not no_preview)
-        wanted = where.file_queries(cameras) if cameras else []
-        if is_scene:
-            scene = sources.open_scene(source, settings, reader | {"inputs": inputs, "input_count": input_count})
-            if query_spans:
-                own = where.scene_queries(scene)
-                wanted = [own[index] for index in checked_indices(query_spans, "--queries", len(own), source)]
-                run.warn("On a scene, --queries counts the frames that it was fitted to. For others, use --cameras.")
-            wanted = where.resized(wanted, pixels)
-            serving.serve(run, wanted, [(None, list(range(len(wanted))))], lambda *_: scene)
+        new_run = partial(Run, folder, record, warn, report, observed_only=observed_only, previews=not no_preview)
+        wanted = file_queries(cameras) if cameras else []
+        if is_scene_file(source):
+            scene = open_scene(source, settings, reader | {"inputs": inputs, "input_count": input_count})
+            own = scene_queries(scene)
+            wanted = wanted or [own[index] for index in checked_indices(spans, "--queries", len(own), source)]
+            new_run(resized(wanted, pixels)).from_scene(scene)
         else:
             capture = load(source, **reader)
-            record["capture"] = {"format": capture.format, "frames": len(capture), "conventions": capture.conventions}
-            run.warn(*capture.warnings)
-            if query_spans:
-                wanted = where.capture_queries(capture, checked_indices(query_spans, "--queries", len(capture), source))
-            if input_spans is None:
-                barred = [() if query.index is None else (query.index,) for query in wanted]
-                plan = plan_path(capture, [query.camera for query in wanted], input_count or _INPUTS_A_QUERY, barred)
-            else:
-                plan = [(sources.named_inputs(capture, input_spans, source), list(range(len(wanted))))]
-                _warn_of_queries_among_inputs(run, wanted, plan[0][0])
-            wanted = where.at_color_cameras(capture, wanted) if size == "color" else where.resized(wanted, pixels)
-            serving.serve(run, wanted, plan, partial(sources.fit_inputs, capture, settings))
-    serving.print_summary(record, out)
+            if spans:
+                indices = checked_indices(spans, "--queries", len(capture), source)
+                wanted = capture_queries(capture, indices, size == "color")
+            to_fit = named_inputs(capture, input_spans) if input_spans else input_count or _INPUTS_A_QUERY
+            new_run(resized(wanted, pixels)).from_capture(capture, settings, to_fit)
+    print_summary(record, out)
 
 
-def _warn_of_queries_among_inputs(run: "Run", queries: list["Query"], inputs: list[int]) -> None:
-    if both := [str(query.index) for query in queries if query.index in inputs]:
-        run.warn(
-            f"--queries and --inputs share frame {', '.join(both)}. Such a query is predicted from its own depth, "
-            "so its score says nothing about new views. Leave it out of --inputs."
-        )
+def print_summary(record: dict[str, Any], out: Path) -> None:
+    queries = record["queries"]
+    rows = [["query", "observed", "AbsRel", "in 90% interval", "inputs"]]
+    for entry in queries[:_MAX_TABLE_ROWS]:
+        score = entry["score"] or {}
+        absrel, coverage = score.get("absrel"), score.get("interval_coverage")
+        figures = ["" if absrel is None else f"{absrel:.4f}", "" if coverage is None else f"{coverage:.1%}"]
+        inputs = ",".join(map(str, record["fits"][entry["fit"]]["inputs"] or []))
+        rows.append([entry["folder"], f"{entry['observed_share']:.1%}", *figures, inputs])
+    print_table(rows)
+    if len(queries) > _MAX_TABLE_ROWS:
+        print(f"... and {len(queries) - _MAX_TABLE_ROWS:,} more in run.json")
+    if score := record["score"]:
+        kinds = " and ".join(sorted({entry["truth"] for entry in queries if entry["score"]}))
+        scored = counted(score["queries"], "query", "queries")
+        print(f"Mean AbsRel {score['absrel']:.4f} over {scored}, against {kinds} depth.")
+    print(f"Wrote {counted(len(queries), 'query', 'queries')} and run.json to {out}")

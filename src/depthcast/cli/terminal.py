@@ -1,18 +1,31 @@
 """Progress and warnings. They go to stderr, which leaves stdout to results."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 Report = Callable[[str, float], None]  # what is being done, and the share of the whole that is done
 
 
-def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def warn(*messages: str) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row holds the titles. Empty columns are left out, and no cell is wrapped or read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+
+    titles, *body = zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)
+    table = Table(*titles, box=None, pad_edge=False)
+    for row in body:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
 
 
 @contextmanager

@@ -12,10 +12,6 @@ from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import warn
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(view)
-
-
 @with_reader_options
 @with_fit_options
 def view(

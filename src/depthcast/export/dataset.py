@@ -1,28 +1,37 @@
 """Frames as a nerfstudio data set with depth."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from depthcast.captures.poses import OPENCV_FROM_OPENGL
 from depthcast.export.images import as_bytes, millimetres, trusted, write_png
+from depthcast.export.points import write_points
+from depthcast.export.queries import Query
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.scene.scene import Scene
-
-_OPENCV_FROM_OPENGL = np.diag([1.0, -1, -1, 1])
+from depthcast.scene.scene import Scene, views_of
 
 
-def predicted_frame(scene: Scene, camera: Camera, observed_only: bool) -> Frame:
-    """Predicted at `camera` less any skew, which the layout cannot hold."""
-    K = camera.K.copy()
-    K[0, 1] = 0
-    camera = replace(camera, K=K)
-    prediction = scene.predict(camera)
-    return Frame(camera=camera, color=prediction.color, depth=trusted(prediction.depth, prediction, observed_only))
+def write_predictions(
+    folder: Path, scene: Scene, queries: list[Query], observed_only: bool, report: Callable[[str, float], None]
+) -> None:
+    def predicted(position: int) -> Frame:
+        report(f"Predicting {position + 1} of {len(queries)}", position / len(queries))
+        prediction = scene.predict(camera := without_skew(queries[position].camera))
+        return Frame(camera=camera, color=prediction.color, depth=trusted(prediction.depth, prediction, observed_only))
+
+    write_points(folder / "points.ply", views_of(scene))
+    write_dataset(folder, map(predicted, range(len(queries))), ply_file_path="points.ply")
+
+
+def without_skew(camera: Camera) -> Camera:
+    """The layout cannot hold skew."""
+    return replace(camera, K=camera.K * [[1, 0, 1], [0, 1, 1], [0, 0, 1]])
 
 
 def camera_entry(camera: Camera) -> dict[str, Any]:
@@ -35,7 +44,7 @@ def camera_entry(camera: Camera) -> dict[str, Any]:
         "fl_y": fy,
         "cx": cx + 0.5,
         "cy": cy + 0.5,
-        "transform_matrix": (camera.world_from_camera @ _OPENCV_FROM_OPENGL).tolist(),
+        "transform_matrix": (camera.world_from_camera @ OPENCV_FROM_OPENGL).tolist(),
     }
 
 

@@ -7,16 +7,24 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
+from pydantic import BaseModel, ValidationError
 
-from depthcast.support.errors import OutputError
+from depthcast.support.errors import OutputError, require_known_format
 from depthcast.version import __version__
 
 RECORD_NAME = "run.json"
-RECORD_FORMAT = "depthcast-run"
 RECORD_VERSION = 1
+
+
+class _Listing(BaseModel):
+    """The part of run.json that every output folder has."""
+
+    format: Literal["depthcast-run"]
+    format_version: int
+    files: list[str] = []
 
 
 def require_free_file(path: Path, overwrite: bool, source: Path) -> None:
@@ -91,25 +99,21 @@ def _replaceable_files(out: Path, overwrite: bool) -> set[str]:
     if not any(out.iterdir()):
         return set()
     try:
-        record = json.loads((out / RECORD_NAME).read_bytes())
-        if record["format"] == RECORD_FORMAT and record["format_version"] > RECORD_VERSION:
-            raise OutputError(f"{out} was written by a newer depthcast. Choose another path, or upgrade depthcast.")
-        ours = {RECORD_NAME, *record["files"]} if record["format"] == RECORD_FORMAT else set()
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if not ours:
+        earlier = _Listing.model_validate_json((out / RECORD_NAME).read_bytes())
+    except (OSError, ValidationError):
         raise OutputError(
             f"{out} already exists and is not an earlier output of this kind, so not even --overwrite replaces it. "
             "Choose a new or empty folder."
-        )
+        ) from None
+    require_known_format(out / RECORD_NAME, earlier.format_version, RECORD_VERSION)
     if not overwrite:
         raise OutputError(f"{out} already exists. Choose another path, or pass --overwrite.")
-    return ours
+    return {RECORD_NAME, *earlier.files}
 
 
 def _write_record(stage: Path, record: dict[str, Any]) -> None:
     files = sorted(path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file())
-    heading = {"format": RECORD_FORMAT, "format_version": RECORD_VERSION, "version": __version__}
+    heading = {"format": "depthcast-run", "format_version": RECORD_VERSION, "version": __version__}
     text = json.dumps(heading | record | {"files": files}, indent=1, allow_nan=False)
     # Rows of numbers read better on one line. JSON strings hold no raw line break, so none can match.
     text = re.sub(r"\[\n[-+.,\de\s]+\]", lambda row: json.dumps(json.loads(row[0])), text)

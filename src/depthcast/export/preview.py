@@ -27,11 +27,10 @@ _MAX_THUMBNAILS = 7
 def preview(
     prediction: Prediction,
     comparison: Comparison | None,
-    *,
     title: str,
     subtitle: str,
     inputs: Sequence[View],
-    observed_only: bool = False,
+    observed_only: bool,
 ) -> Image.Image:
     """Colour, depth and truth above; coverage, expected error and actual error below."""
     scale = panels.depth_scale(prediction.depth, *([comparison.truth_m] if comparison else []))

@@ -1,19 +1,20 @@
 """A scene in the terms of the browser, whose numbers are 32 and 16 bits wide."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
+from depthcast.export.dataset import without_skew
 from depthcast.geometry.camera import Camera, centre, resized_camera
-from depthcast.geometry.view import View, median_depth_m
+from depthcast.geometry.view import View, capped_size, median_depth_m
 from depthcast.splat.gaussians import SH_C0, Gaussians
 
 MAX_SPLATS_SHOWN = 1_500_000
-_PREVIEW_SIDE_PX = 256
+_PREVIEW_PIXELS = 256 * 192
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,7 @@ class Stage:
 
 def preview_lens(camera: Camera) -> Camera:
     """The camera without skew, at a size that predicts quickly."""
-    shrink = min(1.0, _PREVIEW_SIDE_PX / max(camera.width, camera.height))
-    small = resized_camera(camera, max(1, round(shrink * camera.width)), max(1, round(shrink * camera.height)))
-    return replace(small, K=small.K * [[1, 0, 1], [0, 1, 1], [0, 0, 1]])
+    return without_skew(resized_camera(camera, *capped_size(camera, _PREVIEW_PIXELS)))
 
 
 def splat_arrays(gaussians: Gaussians, stage: Stage, size: float) -> dict[str, Any]:

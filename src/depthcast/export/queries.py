@@ -1,21 +1,26 @@
-"""From flags to the cameras at which to predict."""
+"""The cameras at which to predict."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from depthcast.captures.capture import Capture
 from depthcast.captures.layouts.nerfstudio import read_cameras
-from depthcast.export.run import Query
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.frame import Frame
 from depthcast.scene.scene import Scene, views_of
 from depthcast.support.errors import InputError
 
-Size = tuple[int, int]
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    name: str
+    camera: Camera
+    index: int | None = None  # among the source's frames
+    truth: Callable[[Camera], tuple[str, Frame]] | None = None  # its kind and frame, asked for after the prediction
 
 
 def file_queries(path: Path) -> list[Query]:
@@ -27,37 +32,28 @@ def scene_queries(scene: Scene) -> list[Query]:
     return [Query(view.name or str(index), view.camera, index) for index, view in enumerate(views_of(scene))]
 
 
-def capture_queries(capture: Capture, indices: list[int]) -> list[Query]:
-    names = capture.names
-    return [Query(names[index], capture.camera(index), index, partial(_truth, capture, index)) for index in indices]
+def capture_queries(capture: Capture, indices: list[int], at_color: bool) -> list[Query]:
+    camera_of = partial(_color_camera, capture) if at_color else capture.camera
+    return [Query(capture.names[index], camera_of(index), index, partial(_truth, capture, index)) for index in indices]
 
 
-def resized(queries: list[Query], size: Size | None) -> list[Query]:
+def resized(queries: list[Query], size: tuple[int, int] | None) -> list[Query]:
     return [replace(query, camera=resized_camera(query.camera, *size)) for query in queries] if size else queries
 
 
-def at_color_cameras(capture: Capture, queries: list[Query]) -> list[Query]:
-    """The same queries at their colour cameras. A frame with no colour borrows the lens of the nearest with some."""
+def _color_camera(capture: Capture, index: int) -> Camera:
+    """A frame with no colour borrows the lens of the nearest with some."""
     with_color = np.flatnonzero(capture.has_color)
     if not len(with_color):
         raise InputError(f"{capture.path} has no colour image to take a size from. Use --size WIDTHxHEIGHT.")
-    moved = []
-    for query in queries:
-        donor = capture[int(with_color[np.abs(with_color - cast(int, query.index)).argmin()])]
-        moved.append(replace(query, camera=_color_camera(query.camera, donor)))
-    return moved
-
-
-def _color_camera(camera: Camera, donor: Frame) -> Camera:
+    camera, donor = capture.camera(index), capture[int(with_color[np.abs(with_color - index).argmin()])]
     if donor.color_camera is not None:
         depth_from_color = relative_pose(donor.camera, donor.color_camera)
         return replace(donor.color_camera, world_from_camera=camera.world_from_camera @ depth_from_color)
-    if donor.color is None:
-        return camera
-    return resized_camera(camera, donor.color.shape[1], donor.color.shape[0])
+    return camera if donor.color is None else resized_camera(camera, *donor.color.shape[1::-1])
 
 
-def _truth(capture: Capture, index: int) -> tuple[str, Frame]:
+def _truth(capture: Capture, index: int, _query: Camera) -> tuple[str, Frame]:
     if (frame := capture.truth(index)) is not None:
         return "reference", frame
     return "sensor", Frame(camera=capture.camera(index), depth=capture.depth(index))
