@@ -8,6 +8,10 @@ from depthcast.export.images import INTERVAL_LEVEL
 from depthcast.geometry.camera import Camera, project_points, world_points
 from depthcast.geometry.frame import Frame
 from depthcast.methods.prediction import Prediction
+from depthcast.scoring.scores import Estimate, Scores, score_query
+
+# run.json's names for the scorer's figures.
+_SCORES = {"absrel": "absrel", "absrel_observed": "observed_absrel", "absrel_filled": "unobserved_absrel"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +20,7 @@ class Comparison:
 
     truth_m: np.ndarray
     relative_error: np.ndarray
-    score: dict[str, float | None]
+    score: Scores
 
 
 def compare(prediction: Prediction, camera: Camera, truth: Frame) -> Comparison | None:
@@ -30,21 +34,13 @@ def compare(prediction: Prediction, camera: Camera, truth: Frame) -> Comparison 
     if not valid.any():
         return None
     pixels, true_m = (row[valid].astype(int), column[valid].astype(int)), truth_m[valid]
-    errors, observed = np.abs(prediction.depth[pixels] - true_m) / true_m, prediction.observed[pixels]
-    score = {
-        "pixels": len(errors),
-        "absrel": _mean(errors),
-        "absrel_observed": _mean(errors[observed]),
-        "absrel_filled": _mean(errors[~observed]),
-        "interval_coverage": None,
-    }
+    depth_m = prediction.depth[pixels]
+    scores = score_query(Estimate(depth_m), true_m, prediction.observed[pixels])
+    score: Scores = {"pixels": len(true_m), "interval_coverage": None}
+    score |= {ours: scores.get(theirs) for ours, theirs in _SCORES.items()}
     if prediction.uncertainty is not None:
-        low_m, high_m = prediction.interval(INTERVAL_LEVEL)
-        score["interval_coverage"] = _mean((low_m[pixels] <= true_m) & (true_m <= high_m[pixels]))
+        low_m, high_m = (bound[pixels] for bound in prediction.interval(INTERVAL_LEVEL))
+        score["interval_coverage"] = float(np.mean((low_m <= true_m) & (true_m <= high_m)))
     relative_error = np.full(valid.shape, np.nan)
-    relative_error[valid] = errors
+    relative_error[valid] = np.abs(depth_m / true_m - 1)
     return Comparison(np.where(valid, truth_m, np.nan), relative_error, score)
-
-
-def _mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None

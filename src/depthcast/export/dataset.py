@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.poses import OPENCV_FROM_OPENGL
 from depthcast.export.images import as_bytes, millimetres, trusted, write_png
 from depthcast.export.points import write_points
 from depthcast.export.queries import Query
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.rigid import OPENCV_FROM_OPENGL
 from depthcast.scene.scene import Scene, views_of
 
 

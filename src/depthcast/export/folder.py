@@ -12,6 +12,7 @@ from typing import Any, Literal
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from depthcast.support.atomic import unwritable
 from depthcast.support.errors import OutputError, require_known_format
 from depthcast.version import __version__
 
@@ -38,7 +39,7 @@ def require_free_file(path: Path, overwrite: bool, source: Path) -> None:
             raise OutputError(f"{path} already exists. Choose another path, or pass --overwrite.")
         parent = next(folder for folder in path.absolute().parents if folder.exists())
     except OSError as error:
-        raise _unwritable(path, error) from None
+        raise unwritable(path, error) from None
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise OutputError(f"{path} cannot be written, since {parent} is not a writable folder. Choose another path.")
 
@@ -69,15 +70,11 @@ def staged_folder(out: Path, overwrite: bool, record: dict[str, Any], source: Pa
             place.rename(earlier)
         stage.rename(place)
     except OSError as error:
-        raise _unwritable(out, error) from error
+        raise unwritable(out, error) from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
         with suppress(OSError):
             _settle(earlier, place)
-
-
-def _unwritable(path: Path, error: OSError) -> OutputError:
-    return OutputError(f"{path} cannot be written: {error.strerror or error}. Choose a writable place with free space.")
 
 
 def _require_swappable(out: Path, place: Path, source: Path | None) -> None:

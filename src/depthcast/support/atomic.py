@@ -25,12 +25,14 @@ def atomic_file(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise OutputError(
-            f"{path} cannot be written: {error.strerror or error}. Choose a writable place with free space."
-        ) from error
+        raise unwritable(path, error) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def unwritable(path: Path, error: OSError) -> OutputError:
+    return OutputError(f"{path} cannot be written: {error.strerror or error}. Choose a writable place with free space.")
 
 
 def write_bytes(path: Path, data: bytes, *, overwrite: bool = True) -> None:
