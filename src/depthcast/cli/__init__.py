@@ -21,7 +21,7 @@ for _command in (
 ):
     app.command()(_command)
 study.register(app)
-train.register(app)
+app.add_typer(train.app, name="train")
 
 
 def _print_version(asked: bool) -> None:

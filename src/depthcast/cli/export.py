@@ -39,9 +39,7 @@ def export(
     """
     targets = [path.resolve() for path in (splats, points, nerfstudio) if path]
     if not targets or len(set(targets)) < len(targets):
-        raise typer.BadParameter(
-            "give at least one, each with its own path.", param_hint="--splats/--points/--nerfstudio"
-        )
+        raise typer.BadParameter("give at least one, each with its own path.", param_hint="the files to write")
     if (cameras or size or observed_only) and not nerfstudio:
         raise typer.BadParameter("they need --nerfstudio.", param_hint="--cameras/--size/--observed-only")
     if pad_sh and not splats:

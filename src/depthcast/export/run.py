@@ -93,7 +93,7 @@ class Run:
         if not prediction.observed.any():
             self._warn(f"Query {query.name} sees no measured surface, so its depth is a guess. Check its pose.")
         kind, truth = query.truth(camera) if query.truth else (None, None)
-        comparison = truth and compare(prediction, camera, truth)
+        comparison = compare(prediction, camera, truth) if truth else None
         if self.previews:
             subtitle = f"{self.record['settings']['method']} · {camera.width}×{camera.height}"
             subtitle += f" · AbsRel {comparison.score['absrel']:.4f} against {kind} depth" if comparison else ""
