@@ -4,6 +4,9 @@ import textwrap
 from collections import defaultdict
 
 import numpy as np
+from rich.columns import Columns
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
 
 from depthcast.captures.capture import Capture
 from depthcast.captures.check.capture import Report
@@ -12,17 +15,34 @@ from depthcast.captures.check.options import as_flags
 from depthcast.captures.check.picture import path_as_text
 
 _WIDTH = 100
+_WRAPPER = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
 _MOST_FRAMES_LISTED = 400
 
 
 def report_text(report: Report, every_frame: bool) -> str:
     """The long lists come first, so that the verdict is what stays on the screen."""
-    capture = report.capture
-    summary = [f"{label:<12}{text}" for label, text in _summary(report)]
+    capture, summary = report.capture, _labelled(_summary(report))
     sections = (_frames(capture, every_frame), _skipped(capture, every_frame), path_as_text(report), summary)
     lines = [line for section in sections if section for line in (*section, "")] + _verdict(report)
-    # Names come from the user's files, and must not steer the terminal.
-    return "\n".join("".join(letter if letter.isprintable() else "?" for letter in line) for line in lines)
+    return "\n".join(_printable(line) for line in lines)
+
+
+def _printable(text: str) -> str:
+    """Names come from the user's files, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def _lines(table: RenderableType, width: int) -> list[str]:
+    console = Console(width=width, markup=False, emoji=False, highlight=False)
+    return ["".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False)]
+
+
+def _labelled(rows: list[tuple[str, str]]) -> list[str]:
+    """Nothing is cut or folded, so that paths and flags can be copied."""
+    table = Table.grid(Column(width=12), Column())
+    for label, text in rows:
+        table.add_row(label, _printable(text))
+    return _lines(table, width=10_000)
 
 
 def _frames(capture: Capture, every_frame: bool) -> list[str]:
@@ -33,16 +53,13 @@ def _frames(capture: Capture, every_frame: bool) -> list[str]:
         title += " These are the first and last 10; --all lists every one."
     if not (capture.has_depth.all() and capture.has_color.all()):
         title += " -d has no depth, and -c no colour."
-    digits = len(str(len(capture) - 1))
     cells = [
-        f"{index:>{digits}} {capture.names[index]}"
+        f"{index:>{len(str(shown[-1]))}} {_printable(capture.names[index])}"
         + ("" if capture.has_depth[index] else " -d")
         + ("" if capture.has_color[index] else " -c")
         for index in shown
     ]
-    width = max(map(len, cells)) + 3
-    rows = -(-len(cells) // max(1, _WIDTH // width))
-    return [title, *("  " + "".join(cell.ljust(width) for cell in cells[row::rows]).rstrip() for row in range(rows))]
+    return [title, *(f"  {line}" for line in _lines(Columns(cells, padding=(0, 3), column_first=True), _WIDTH))]
 
 
 def _skipped(capture: Capture, every_frame: bool) -> list[str]:
@@ -98,12 +115,9 @@ def _sensor(report: Report) -> list[tuple[str, str]]:
 def _verdict(report: Report) -> list[str]:
     entries = [("warning", message) for message in report.capture.warnings]
     entries += [("FAIL" if f.fails else "cure" if f.kind == "cure" else "warning", f.message) for f in report.findings]
-    lines = []
-    for label, message in entries:
-        wrapped = [
-            line
-            for part in message.split("\n")
-            for line in textwrap.wrap(part, _WIDTH, break_long_words=False, break_on_hyphens=False)
-        ]
-        lines += [f"{label if number == 0 else '':<12}{line}" for number, line in enumerate(wrapped)]
-    return [*lines, "The check failed." if report.failed else "The check passed."]
+    rows = [
+        ("" if number else label, line)
+        for label, message in entries
+        for number, line in enumerate(line for part in message.split("\n") for line in _WRAPPER.wrap(part))
+    ]
+    return [*_labelled(rows), "The check failed." if report.failed else "The check passed."]
