@@ -29,6 +29,7 @@ def load(
     trajectory: str | os.PathLike[str] | None = None,
     clock_offset_s: float | None = None,
     max_gap_s: float | None = None,
+    split: Literal["train", "test", "all"] | None = None,
     depth_topic: str | None = None,
     color_topic: str | None = None,
     pose_topic: str | None = None,
@@ -56,6 +57,7 @@ def load(
         trajectory: A file of poses to use in place of the layout's own.
         clock_offset_s: Added to the poses' times to give the images' times.
         max_gap_s: Poses further apart than this are not interpolated (default 0.25).
+        split: Which frames to read, where the capture sets some aside for testing.
         depth_topic: In a bag, the depth images.
         color_topic: In a bag, the colour images.
         pose_topic: In a bag, odometry or stamped poses, or "/tf".

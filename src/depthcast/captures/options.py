@@ -39,6 +39,7 @@ class Options:
     trajectory: Entry | None = None
     clock_offset_s: float | None = None
     max_gap_s: float | None = None
+    split: str | None = None
     depth_topic: str | None = None
     color_topic: str | None = None
     pose_topic: str | None = None
@@ -168,6 +169,7 @@ _CHECKS: dict[str, Any] = {
     "trajectory": entry_at,
     "clock_offset_s": _finite,
     "max_gap_s": _positive,
+    "split": lambda value: _one_of(value, "train", "test", "all"),
     "depth_topic": str,
     "color_topic": str,
     "pose_topic": str,

@@ -10,10 +10,6 @@ from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import progress_bar
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(check)
-
-
 @with_reader_options
 def check(
     capture: Annotated[Path, typer.Argument(metavar="CAPTURE", help="The capture to check.")],

@@ -1,13 +1,9 @@
 """The flags of every command that opens a capture."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
+from depthcast.cli.parsing import Flag, flag_group
 from depthcast.cli.terminal import progress_bar
 
 if TYPE_CHECKING:
@@ -19,7 +15,7 @@ FORMATS = (
 )
 
 # Name: type, placeholder and help. `depthcast.load` takes the same names, and checks the values.
-_FLAGS: dict[str, tuple[type, str, str]] = {
+_FLAGS: dict[str, Flag] = {
     "format": (str, "NAME", f"The layout, where it should not be detected: {FORMATS}."),
     "poses": (str, "HOW", "stored (the default), refined from the stored ones, or tracked from the images alone."),
     "depth_unit": (str, "m|mm|METRES", "What one unit of stored depth is."),
@@ -34,6 +30,7 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
     "trajectory": (str, "FILE", "Poses to use in place of the layout's own."),
     "clock_offset_s": (float, "SECONDS", "Added to the poses' times to give the images' times."),
     "max_gap_s": (float, "SECONDS", "Poses further apart are not interpolated.  [default: 0.25]"),
+    "split": (str, "train|test|all", "Which frames to read, where the capture sets some aside for testing."),
     "depth_topic": (str, "TOPIC", "In a bag, the depth images."),
     "color_topic": (str, "TOPIC", "In a bag, the colour images."),
     "pose_topic": (str, "TOPIC", "In a bag, odometry or stamped poses, or /tf."),
@@ -51,24 +48,4 @@ def open_capture(path: Path, reader: dict[str, Any]) -> "Capture":
         return load(path, **reader, progress=progress)
 
 
-def with_reader_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the reader flags to a Typer command. Those that were given arrive as `reader`, for `open_capture`."""
-    signature = inspect.signature(command, eval_str=True)
-    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "reader"]
-    for name, (kind, metavar, help) in _FLAGS.items():
-        option = typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=help, show_default=False)
-        annotation: Any = Annotated[kind | None, option]
-        parameters.append(
-            inspect.Parameter(f"reader_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        )
-
-    @functools.wraps(command)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        given = {name: keywords.pop(f"reader_{name}", None) for name in _FLAGS}
-        return command(
-            *arguments, reader={name: value for name, value in given.items() if value is not None}, **keywords
-        )
-
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+with_reader_options = flag_group("reader", _FLAGS)
