@@ -23,17 +23,24 @@ def _imported_by(file: Path) -> set[Path]:
     files = set()
     for module, names in _IMPORT.findall(file.read_text("utf-8")):
         home = _PACKAGE.joinpath(*module.split("."))
-        files |= {path.with_suffix(".py") for path in (home, *(home / name for name in re.findall(r"\w+", names)))}
-    return {path for path in files if path.is_file()}
+        for name in re.findall(r"\w+", names):
+            places = (home / f"{name}.py", home / name / "__init__.py", home.with_suffix(".py"), home / "__init__.py")
+            files.add(next(place for place in places if place.is_file()))
+    return files
+
+
+def sources_of(file: Path) -> set[Path]:
+    """The file, and all that it imports of the package, at any remove."""
+    sources = {file}
+    while more := set().union(*map(_imported_by, sources)) - sources:
+        sources |= more
+    return sources
 
 
 @cache
 def _cache_folder(file: Path) -> Path:
-    """Numba notices an edit to a kernel's own file only, so all that the file imports names the folder."""
-    sources = {file}
-    while more := set().union(*map(_imported_by, sources)) - sources:
-        sources |= more
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]
+    """Numba notices an edit to a kernel's own file only, so all its sources name the folder."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources_of(file)))).hexdigest()[:12]
     root = os.environ.get("DEPTHCAST_CACHE") or platformdirs.user_cache_dir("depthcast")
     return Path(root) / "kernels" / f"{file.stem}-{digest}"
 
