@@ -1,6 +1,7 @@
 """Threads for kernels that release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,6 +11,8 @@ from depthcast.support.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_mapping = threading.local()
 
 
 def thread_count() -> int:
@@ -38,14 +41,20 @@ def on_threads(work: Callable[[int], object], count: int) -> None:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map` on all threads, in order. `function` must not start parallel work of its own."""
+    """`map` on all threads, in order. Inside another's `function`, it keeps to that thread."""
+    if getattr(_mapping, "busy", False):
+        return [function(item) for item in items]
     pending = list(items)
     results: dict[int, Result] = {}
     indices = iter(range(len(pending)))
 
     def work(_thread: int) -> None:
-        for index in indices:
-            results[index] = function(pending[index])
+        _mapping.busy = len(pending) > 1
+        try:
+            for index in indices:
+                results[index] = function(pending[index])
+        finally:
+            _mapping.busy = False
 
     on_threads(work, thread_count() if len(pending) > 1 else 1)
     return [results[index] for index in range(len(pending))]
