@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
+from depthcast.captures.io.pose_files import read_pose, read_pose_file
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
-from depthcast.captures.poses import OPENCV_FROM_OPENGL, inverted, is_tracked, made_rigid
+from depthcast.captures.pairing import attach_poses
+from depthcast.captures.poses import is_tracked, made_rigid
 from depthcast.captures.shot import Encoding, Shot
+from depthcast.geometry.rigid import OPENCV_FROM_OPENGL, invert_pose
 from depthcast.support.errors import InputError
 
 _MIRROR_Y = np.diag([1.0, -1, 1, 1])
@@ -82,7 +85,11 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
 
 
 def _override(listing: Listing, options: Options) -> None:
+    if (file := options.trajectory or listing.pose_file) and not file.is_folder():
+        attach_poses(listing, read_pose_file(file))
     for record in listing.records:
+        if record.pose is None and record.pose_file is not None:
+            record.pose = read_pose(record.pose_file)
         record.lens = options.intrinsics or record.lens
         record.color_lens = options.color_intrinsics or record.color_lens
         if record.timestamp is not None and not abs(record.timestamp) < 1e30:
@@ -117,7 +124,7 @@ def _carrier_poses(
     records = listing.records
 
     def towards_world(poses: np.ndarray) -> np.ndarray:
-        poses = inverted(poses) if conventions["pose_direction"] == "world-to-camera" else poses.copy()
+        poses = invert_pose(poses) if conventions["pose_direction"] == "world-to-camera" else poses.copy()
         poses[:, :3, 3] *= conventions["pose_scale"]
         return poses
 

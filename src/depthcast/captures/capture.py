@@ -99,7 +99,7 @@ class Capture(Sequence[Frame]):
         """Where the frame's pixels lie: paths, or "container!member" inside an archive, a video or a bag."""
         record = self._shots[self._checked(index)].record
         images = (record.depth, record.color, record.confidence, record.mask, record.truth)
-        return [str(image) for image in images if image is not None]
+        return [str(image) for image in images if image and image.where]
 
     def _checked(self, index: int) -> int:
         try:

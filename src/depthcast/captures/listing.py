@@ -1,17 +1,19 @@
 """What a reader finds: frames as the files state them, before any convention is applied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import Pixels, color_file, image_file
-from depthcast.captures.io.pose_files import read_pose
+from depthcast.captures.io.entries import Entry, numeric_order
+from depthcast.captures.io.images import Pixels, image_file
 from depthcast.captures.lens import Lens
 from depthcast.captures.poses import Trajectory
 from depthcast.support.errors import LimitError
 from depthcast.support.limits import MAX_CAPTURE_FRAMES
+
+Images = Mapping[Any, Entry | Pixels | None]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -20,8 +22,8 @@ class Record:
 
     name: str
     lens: Lens | Callable[[], Lens]  # of depth, and of colour too unless there is a `color_lens`
-    pose: np.ndarray | None = None  # (4, 4) as stored; None where the listing has a trajectory, or the pose is absent
-    pose_file: object = None  # for messages
+    pose: np.ndarray | None = None  # (4, 4) as stored
+    pose_file: Entry | None = None  # where it is from; it is read if there is no `pose`
     timestamp: float | None = None
     depth: Pixels | None = None
     color: Pixels | None = None
@@ -40,6 +42,7 @@ class Listing:
     pose_scale: float = 1.0
     pose_direction: str = "camera-to-world"
     axes: str = "opencv"
+    pose_file: Entry | None = None  # of all frames' poses, where the records have none
     trajectory: Trajectory | None = None
     body_from_camera: np.ndarray | None = None  # where the poses are those of something that carries the camera
     color_from_depth: np.ndarray | None = None
@@ -50,19 +53,24 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def record_of_files(
-    name: str, lens: Lens, color_lens: Lens | None, pose: Entry | None, depth: Entry | None, color: Entry | None
-) -> Record:
-    """A frame whose pose and images are a file each."""
-    return Record(
-        name=name,
-        lens=lens,
-        color_lens=color_lens,
-        pose=None if pose is None else read_pose(pose),
-        pose_file=pose,
-        depth=image_file(depth),
-        color=color_file(color),
-    )
+class Streams:
+    """A capture's images under the names of `Record`'s fields, each by a key that the images of one frame share."""
+
+    def __init__(self, where: object, **images: Images) -> None:
+        check_frame_count(max(map(len, images.values())), where)
+        self._images = images
+
+    def frames(self, *others: Iterable[str]) -> list[str]:
+        """Of the frames that have depth or colour, or are among `others`, in numeric order."""
+        return sorted(
+            sorted({*self._images["depth"], *self._images.get("color", ())}.union(*others)), key=numeric_order
+        )
+
+    def record(self, key: Any, name: str, lens: Lens | Callable[[], Lens], **fields: Any) -> Record:
+        for stream, images in self._images.items():
+            image = images.get(key)
+            fields[stream] = image_file(image, stream == "color") if isinstance(image, Entry) else image
+        return Record(name=name, lens=lens, **fields)
 
 
 def check_frame_count(count: int, where: object) -> None:

@@ -4,17 +4,18 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from depthcast.captures.io.entries import Entry, entry_at
 from depthcast.captures.io.images import blaming
-from depthcast.captures.io.text import data_rows, header_cells, number, numbers, read_json, read_numbers
-from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
-from depthcast.captures.poses import pose_of_values, poses_of_quaternions
+from depthcast.captures.io.lens_files import lens_of_values, read_lens
+from depthcast.captures.io.text import read_numbers
+from depthcast.captures.lens import Lens
 from depthcast.geometry.camera import checked_pose
+from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
 
 Numbers = Sequence[float] | np.ndarray | str | os.PathLike[str]
@@ -107,51 +108,14 @@ def _values(value: Any, counts: tuple[int, ...], meaning: str) -> np.ndarray:
     return values
 
 
-def read_lens(file: Entry) -> Lens:
-    """From Open3D's JSON, JSON with fx, fy, cx and cy, or text with those four or a matrix."""
-    if file.suffix != ".json":
-        return _lens_of_values(_named_intrinsics(file), file)
-    fields = read_json(file)
-    fields = fields["camera"] if isinstance(fields.get("camera"), dict) else fields
-    size = None
-    for width, height in (("width", "height"), ("w", "h")):
-        if width in fields:
-            size = whole_size(number(fields, width, file), number(fields, height, file), file)
-    if "intrinsic_matrix" in fields:
-        return lens_of_matrix(numbers(fields, "intrinsic_matrix", 9, file).reshape(3, 3).T, file, size)
-    centre = ("ppx", "ppy") if "ppx" in fields else ("cx", "cy")
-    fx, fy, cx, cy = (number(fields, key, file) for key in ("fx", "fy", *centre))
-    return Lens(fx, fy, cx, cy, size)
-
-
-def _named_intrinsics(file: Entry) -> np.ndarray:
-    """In the order of the names in a header, if there is one."""
-    rows = data_rows(file)
-    header = [{"w": "width", "h": "height"}.get(name.lower(), name.lower()) for name in header_cells(file, rows[0])]
-    if len(rows) > 1 or not {"fx", "fy", "cx", "cy"} <= set(header):
-        return read_numbers(file, 4, 6, 9, 16)
-    names = ["fx", "fy", "cx", "cy"] + (["width", "height"] if {"width", "height"} <= set(header) else [])
-    return np.array(rows[0].picked([header.index(name) for name in names]))
-
-
-def _lens_of_values(values: np.ndarray, where: object) -> Lens:
-    if len(values) >= 9:
-        return lens_of_matrix(values, where)
-    fx, fy, cx, cy, *size = values.tolist()
-    lens = Lens(fx, fy, cx, cy)
-    return replace(lens, size=whole_size(size[0], size[1], where)) if size else lens
-
-
 def _lens(value: Any) -> Lens:
     if _is_path(value):
         return read_lens(entry_at(value))
-    return _lens_of_values(_values(value, (4, 6, 9), "fx,fy,cx,cy, those and width,height, or a 3×3 K"), "K")
+    return lens_of_values(_values(value, (4, 6, 9), "fx,fy,cx,cy, those and width,height, or a 3×3 K"), "K")
 
 
 def _transform(value: Any) -> np.ndarray:
     values = _values(value, (7, 12, 16), "x,y,z,qx,qy,qz,qw or the rows of a 4×4 matrix")
-    if len(values) == 7:
-        return checked_pose(poses_of_quaternions(values[None, :3], values[None, 3:])[0])
     return checked_pose(pose_of_values(values))
 
 

@@ -2,10 +2,11 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Protocol
+from functools import partial
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -23,14 +24,20 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class Pixels(Protocol):
-    """One image. `str()` names it in messages, and `read` may be called from several threads at once."""
+@dataclass(frozen=True, slots=True)
+class Pixels:
+    """One image, which several threads may read at once. Its functions must be ones that can be pickled."""
+
+    where: object  # for messages
+    read: Callable[[], np.ndarray]  # the values as stored
+    measure: Callable[[], tuple[int, int]] | tuple[int, int]
+
+    def __str__(self) -> str:
+        return str(self.where)
 
     def size(self) -> tuple[int, int]:
         """(width, height), with nothing decoded."""
-
-    def read(self) -> np.ndarray:
-        """The values as stored."""
+        return self.measure() if callable(self.measure) else self.measure
 
 
 @contextmanager
@@ -82,38 +89,22 @@ def _npy_size(file: IO[bytes]) -> tuple[int, int]:
     return checked_size(shape[1], shape[0])
 
 
-@dataclass(frozen=True, slots=True)
-class ImageFile:
+def image_file(file: Entry, as_color: bool = False) -> Pixels:
     """A picture, a NumPy array or an OpenEXR image."""
-
-    file: Entry
-    as_color: bool = False
-
-    def __str__(self) -> str:
-        return str(self.file)
-
-    def size(self) -> tuple[int, int]:
-        with self.file.open() as file, decoding(self, "an image"):
-            if self.file.suffix == ".exr":
-                return exr_size(file)
-            return _npy_size(file) if self.file.suffix == ".npy" else image_size(file)
-
-    def read(self) -> np.ndarray:
-        file = io.BytesIO(self.file.read_bytes())
-        with decoding(self, "an image"):
-            if self.file.suffix == ".exr":
-                return decode_exr(file)
-            if self.file.suffix != ".npy":
-                return decode_image(file, as_color=self.as_color)
-            _npy_size(file)
-            file.seek(0)
-            array = np.load(file, allow_pickle=False)
-            return array[..., 0] if array.shape[2:] == (1,) else array
+    return Pixels(file, partial(_read_file, file, as_color), partial(_file_size, file))
 
 
-def image_file(file: Entry | None) -> ImageFile | None:
-    return ImageFile(file) if file else None
+def _file_size(file: Entry) -> tuple[int, int]:
+    with file.open() as stream, decoding(file, "an image"):
+        return {".exr": exr_size, ".npy": _npy_size}.get(file.suffix, image_size)(stream)
 
 
-def color_file(file: Entry | None) -> ImageFile | None:
-    return ImageFile(file, as_color=True) if file else None
+def _read_file(file: Entry, as_color: bool) -> np.ndarray:
+    stream = io.BytesIO(file.read_bytes())
+    with decoding(file, "an image"):
+        if file.suffix != ".npy":
+            return decode_exr(stream) if file.suffix == ".exr" else decode_image(stream, as_color=as_color)
+        _npy_size(stream)
+        stream.seek(0)
+        array = np.load(stream, allow_pickle=False)
+        return array[..., 0] if array.shape[2:] == (1,) else array

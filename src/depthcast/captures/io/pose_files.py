@@ -7,7 +7,7 @@ import numpy as np
 
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.text import Row, data_rows, header_cells, read_numbers
-from depthcast.captures.poses import Trajectory, pose_of_values, poses_of_quaternions
+from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
 
 _POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
@@ -19,11 +19,6 @@ class PoseFile:
     file: Entry
     poses: np.ndarray
     stamps: np.ndarray | None  # each pose's time or frame number, where the file has them
-
-    def trajectory(self) -> Trajectory:
-        if self.stamps is None:
-            raise InputError(f"{self.file} has no times. Write each line as: time x y z qx qy qz qw.")
-        return Trajectory(as_seconds(self.stamps), self.poses, str(self.file))
 
 
 def as_seconds(stamps: np.ndarray) -> np.ndarray:
@@ -59,10 +54,7 @@ def read_pose_file(file: Entry) -> PoseFile:
     else:
         rows[0].numbers(8, _FORMS)
     stamps = table[:, 0] if table.shape[1] in (8, 13, 17) else None
-    values = table if stamps is None else table[:, 1:]
-    if values.shape[1] == 7:
-        return PoseFile(file, poses_of_quaternions(values[:, :3], values[:, 3:]), stamps)
-    return PoseFile(file, np.array([pose_of_values(matrix) for matrix in values]), stamps)
+    return PoseFile(file, pose_of_values(table if stamps is None else table[:, 1:]), stamps)
 
 
 def _plain_name(header: str) -> str:

@@ -31,25 +31,6 @@ def read_json(file: Entry) -> dict[str, Any]:
     return value
 
 
-def numbers(holder: Any, key: str, count: int | None, where: object) -> np.ndarray:
-    """The field `key` of a JSON object as a flat array, of `count` numbers if that is given."""
-    if not isinstance(holder, dict) or holder.get(key) is None:
-        raise InputError(f"{where} has no {key!r}. Add it, or export the capture again.")
-    try:
-        values = np.array(holder[key], dtype=np.float64).ravel()
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{where}: {key!r} is {holder[key]!r:.60}, which is not numeric. Mend it.") from None
-    if count is not None and len(values) != count:
-        raise InputError(f"{where}: {key!r} holds {len(values)} numbers, not {count}. Mend it.")
-    return values
-
-
-def number(holder: Any, key: str, where: object) -> float:
-    if isinstance(holder, dict) and type(holder.get(key)) is float:
-        return holder[key]
-    return float(numbers(holder, key, 1, where)[0])
-
-
 @dataclass(frozen=True, slots=True)
 class Row:
     file: Entry

@@ -1,7 +1,6 @@
 """Frames of an MP4 or QuickTime video, in any order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.handles import Handle
-from depthcast.captures.io.images import decoding
+from depthcast.captures.io.images import Pixels, decoding
 from depthcast.geometry.camera import checked_size
 from depthcast.support.errors import InputError
 from depthcast.support.extras import require
@@ -76,21 +75,9 @@ class Video:
             self.size = checked_size(decoder.stream.width, decoder.stream.height)
             self.length: int = decoder.stream.frames
 
-    def frame(self, index: int) -> np.ndarray:
+    def frame(self, index: int) -> Pixels:
+        return Pixels(f"{self.file}!{index}", partial(self._read, index), self.size)
+
+    def _read(self, index: int) -> np.ndarray:
         with decoding(f"{self.file}!{index}", "an MP4 video"), self._decoder.held() as decoder:
             return decoder.frame(index)
-
-
-@dataclass(frozen=True, slots=True)
-class VideoFrame:
-    video: Video
-    index: int
-
-    def __str__(self) -> str:
-        return f"{self.video.file}!{self.index}"
-
-    def size(self) -> tuple[int, int]:
-        return self.video.size
-
-    def read(self) -> np.ndarray:
-        return self.video.frame(self.index)

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import color_file, image_file
 from depthcast.captures.io.text import data_rows, read_columns, read_numbers
 from depthcast.captures.lens import Lens, whole_size
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.listing import Listing, Streams
 from depthcast.captures.options import Options
-from depthcast.captures.poses import Trajectory, nearest_in_time, poses_of_quaternions
+from depthcast.captures.poses import Trajectory, nearest_in_time
+from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
 
 _NAME_SLACK_S = 0.0015  # names of one instant differ by up to a millisecond
@@ -38,33 +38,23 @@ def read(root: Entry, options: Options) -> Listing:
     for stream in (colors, truths):
         extra = _matched(frames, list(stream))
         frames |= {time_s: file for (time_s, file), twin in zip(stream.items(), extra, strict=True) if twin is None}
-    check_frame_count(len(frames), folder)
     times_s = sorted(frames)
 
     pincams = _stream(folder.first("lowres_wide_intrinsics") or folder / f"{color_folder.name}_intrinsics", "pincam")
     if not pincams and options.intrinsics is None:
         raise InputError(f"{folder} has no lowres_wide_intrinsics. Download that asset too, or pass --intrinsics.")
     wide_pincams = _stream(folder / "wide_intrinsics", "pincam") if truths else {}
-    streams = (depths, colors, _stream(folder / "confidence"), truths, pincams, wide_pincams)
+    images = {"depth": depths, "color": colors, "confidence": _stream(folder / "confidence"), "truth": truths}
+    streams = Streams(folder, **{name: dict(enumerate(_matched(files, times_s))) for name, files in images.items()})
     records, skipped = [], []
-    for time_s, *files in zip(times_s, *(_matched(stream, times_s) for stream in streams), strict=True):
-        depth, color, confidence, truth, pincam, wide_pincam = files
-        lens = options.intrinsics or _lazy_lens(pincam or wide_pincam)
-        if lens is None:
-            skipped.append((frames[time_s].stem, "it has no .pincam file"))
-            continue
-        records.append(
-            Record(
-                name=frames[time_s].stem,
-                lens=lens,
-                timestamp=time_s,
-                depth=image_file(depth),
-                color=color_file(color),
-                confidence=image_file(confidence),
-                truth=image_file(truth),
-                truth_lens=_lazy_lens(wide_pincam),
-            )
-        )
+    for index, (pincam, wide) in enumerate(
+        zip(_matched(pincams, times_s), _matched(wide_pincams, times_s), strict=True)
+    ):
+        name = frames[times_s[index]].stem
+        if lens := options.intrinsics or _lazy_lens(pincam or wide):
+            records.append(streams.record(index, name, lens, timestamp=times_s[index], truth_lens=_lazy_lens(wide)))
+        else:
+            skipped.append((name, "it has no .pincam file"))
     video_id = frames[times_s[0]].stem.rpartition("_")[0] if frames else ""
     return Listing(
         records=records,
@@ -104,7 +94,7 @@ def _trajectory(folder: Entry) -> Trajectory:
     with np.errstate(all="ignore"):
         angles = np.linalg.norm(table[:, 1:4], axis=1, keepdims=True)
         quaternions = np.hstack([table[:, 1:4] * np.sinc(angles / (2 * np.pi)) / 2, np.cos(angles / 2)])
-    return Trajectory(table[:, 0], poses_of_quaternions(table[:, 4:], quaternions), str(file), _POSE_SLACK_S)
+    return Trajectory(table[:, 0], pose_of_values(np.c_[table[:, 4:], quaternions]), str(file), _POSE_SLACK_S)
 
 
 def _venue(folder: Entry, video_id: str) -> str | None:

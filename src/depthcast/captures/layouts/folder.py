@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 
-from depthcast.captures.io.entries import Entry, numeric_order
-from depthcast.captures.io.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, ImageFile, color_file, image_file
-from depthcast.captures.io.pose_files import as_seconds, read_pose, read_pose_file
+from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, image_file
+from depthcast.captures.io.lens_files import read_lens
+from depthcast.captures.io.pose_files import as_seconds
 from depthcast.captures.lens import Lens
-from depthcast.captures.listing import Listing, Record, check_frame_count
-from depthcast.captures.options import Options, read_lens
-from depthcast.captures.pairing import attach_color_by_time, attach_poses, by_stamp
+from depthcast.captures.listing import Listing, Streams
+from depthcast.captures.options import Options
+from depthcast.captures.pairing import attach_color_by_time, by_stamp
 from depthcast.support.errors import InputError
 
 _DEPTH = ("depth", "depths", "depth_images")
@@ -53,46 +54,26 @@ def read(root: Entry, options: Options) -> Listing:
     times_s, color_times_s = _times(depths), _times(colors)
     if times_s is None and colors and not colors.keys() & depths.keys():
         colors = _renamed(colors, depths, root, listing)
-    keys = list(depths) if times_s is not None else sorted(depths | colors, key=numeric_order)
     confidences, masks = _stream(root, ("confidence",), (".png", ".npy")), _stream(root, ("mask", "masks"), (".png",))
-    listing.records = [
-        Record(
-            name=(depths.get(key) or colors[key]).stem,
-            lens=lens,
-            timestamp=None if times_s is None else float(times_s[position]),
-            depth=image_file(depths.get(key)),
-            color=color_file(colors.get(key)),
-            confidence=image_file(confidences.get(key)),
-            mask=image_file(masks.get(key)),
-        )
-        for position, key in enumerate(keys)
-    ]
+    streams = Streams(root, depth=depths, color=colors, confidence=confidences, mask=masks)
+    poses = by_stamp(pose_source.files([".txt", ".csv"]))
+    listing.pose_file = None if pose_source.is_folder() else pose_source
+    for position, key in enumerate(streams.frames() if times_s is None else depths):
+        time_s, name = None if times_s is None else float(times_s[position]), (depths.get(key) or colors[key]).stem
+        listing.records.append(streams.record(key, name, lens, timestamp=time_s, pose_file=poses.get(key)))
     if times_s is not None and color_times_s is not None:
-        attach_color_by_time(
-            listing.records, [ImageFile(file, as_color=True) for file in colors.values()], color_times_s
-        )
-
-    if pose_source.is_folder():
-        files = by_stamp(pose_source.files([".txt", ".csv"]))
-        for key, record in zip(keys, listing.records, strict=True):
-            record.pose, record.pose_file = read_pose(files[key]) if key in files else None, files.get(key)
-    elif (poses := read_pose_file(pose_source)).stamps is not None and times_s is not None:
-        listing.trajectory = poses.trajectory()
-    else:
-        listing.warnings += attach_poses(listing.records, keys, poses)
+        attach_color_by_time(listing.records, [image_file(file, True) for file in colors.values()], color_times_s)
     return listing
 
 
 def _stream(root: Entry, names: tuple[str, ...], suffixes: tuple[str, ...]) -> dict[str, Entry]:
     folder = root.first(*names)
-    files = folder.files(suffixes) if folder else []
-    check_frame_count(len(files), folder)
-    return by_stamp(files)
+    return by_stamp(folder.files(suffixes) if folder else [])
 
 
 def _depth_unit(first: Entry) -> float:
     """Integers are millimetres, and floats are metres."""
-    return 1.0 if first.suffix not in (".png", ".pgm") and ImageFile(first).read().dtype.kind == "f" else 0.001
+    return 1.0 if first.suffix not in (".png", ".pgm") and image_file(first).read().dtype.kind == "f" else 0.001
 
 
 def _times(files: dict[str, Entry]) -> np.ndarray | None:

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import Pixels, color_file, decoding
+from depthcast.captures.io.images import Pixels, decoding
 from depthcast.captures.io.text import read_columns
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.listing import Listing, Streams, check_frame_count
 from depthcast.captures.options import Options
-from depthcast.captures.pairing import in_number_order
-from depthcast.captures.poses import OPENCV_FROM_OPENGL
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_size
+from depthcast.geometry.rigid import OPENCV_FROM_OPENGL, pose_of
 from depthcast.support.errors import InputError
 from depthcast.support.extras import require
 
@@ -33,28 +32,22 @@ def _dataset(file: Entry) -> Iterator[Any]:
         yield content["dataset"]
 
 
-@dataclass(frozen=True, slots=True)
-class _Hdf5Image:
-    file: Entry
-    is_color: bool = False
+def _image(file: Entry, is_color: bool = False) -> Pixels:
+    return Pixels(file, partial(_read_image, file, is_color), partial(_image_size, file, is_color))
 
-    def __str__(self) -> str:
-        return str(self.file)
 
-    def size(self) -> tuple[int, int]:
-        with _dataset(self.file) as dataset:
-            return self._size_of(dataset)
-
-    def read(self) -> np.ndarray:
-        with _dataset(self.file) as dataset:
-            self._size_of(dataset)
-            values = dataset[()].astype(np.float32)
-        return _tone_mapped(values) if self.is_color else values
-
-    def _size_of(self, dataset: Any) -> tuple[int, int]:
-        if dataset.shape[2:] != ((3,) if self.is_color else ()):
+def _image_size(file: Entry, is_color: bool) -> tuple[int, int]:
+    with _dataset(file) as dataset:
+        if dataset.shape[2:] != ((3,) if is_color else ()):
             raise InputError(f"It has the shape {dataset.shape}, which is not an image's. Download it again.")
         return checked_size(dataset.shape[1], dataset.shape[0])
+
+
+def _read_image(file: Entry, is_color: bool) -> np.ndarray:
+    _image_size(file, is_color)
+    with _dataset(file) as dataset:
+        values = dataset[()].astype(np.float32)
+    return _tone_mapped(values) if is_color else values
 
 
 def _tone_mapped(radiance: np.ndarray) -> np.ndarray:
@@ -89,7 +82,9 @@ def _add_camera(listing: Listing, images: Entry, camera: Entry, lens: Lens) -> N
     depths = (images / f"{stem}_geometry_hdf5").keyed(r"frame\.([0-9]{1,9})\.depth_meters\.hdf5")
     previews = (images / f"{stem}_final_preview").keyed(r"frame\.([0-9]{1,9})\.tonemap\.jpg")
     radiances = (images / f"{stem}_final_hdf5").keyed(r"frame\.([0-9]{1,9})\.color\.hdf5")
-    if not (keys := in_number_order(depths, previews, radiances)):
+    colors = {key: _image(file, is_color=True) for key, file in radiances.items()} | previews
+    streams = Streams(images, depth={key: _image(file) for key, file in depths.items()}, color=colors)
+    if not (keys := streams.frames()):
         return
     poses = _poses(camera)
     with np.errstate(all="ignore"):
@@ -100,18 +95,8 @@ def _add_camera(listing: Listing, images: Entry, camera: Entry, lens: Lens) -> N
         if index >= len(poses) or skewed[index]:
             reason = "it has no pose" if index >= len(poses) else "its orientation is not a rotation"
             listing.skipped.append((name, reason))
-            continue
-        color: Pixels | None = color_file(previews.get(key))
-        listing.records.append(
-            Record(
-                name=name,
-                lens=lens,
-                pose=poses[index],
-                pose_file=camera,
-                depth=_Hdf5Image(depths[key]) if key in depths else None,
-                color=color or (_Hdf5Image(radiances[key], is_color=True) if key in radiances else None),
-            )
-        )
+        else:
+            listing.records.append(streams.record(key, name, lens, pose=poses[index], pose_file=camera))
 
 
 def _poses(camera: Entry) -> np.ndarray:
@@ -122,9 +107,7 @@ def _poses(camera: Entry) -> np.ndarray:
             if dataset.shape[1:] != shape or (arrays and len(dataset) != len(arrays[0])):
                 raise InputError(f"Its shape {dataset.shape} does not fit the camera's path. Download it again.")
             arrays.append(dataset[()].astype(np.float64))
-    poses = np.tile(np.eye(4), (len(arrays[0]), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = arrays
-    return poses
+    return pose_of(*arrays)
 
 
 def _camera_model(root: Entry) -> tuple[Lens, np.ndarray, float]:
@@ -147,9 +130,8 @@ def _camera_model(root: Entry) -> tuple[Lens, np.ndarray, float]:
         raise InputError(f"{row}: M_cam_from_uv is not a camera. Copy the file again.")
     rotation, inverse_K = np.linalg.qr(OPENCV_FROM_OPENGL[:3, :3] @ np.reshape(rays, (3, 3)) @ uv_from_pixel)
     signs = np.sign(np.diag(inverse_K))
-    K, tilt = np.linalg.inv(signs[:, None] * inverse_K), np.eye(4)
-    tilt[:3, :3] = rotation * signs
-    return lens_of_matrix(K / K[2, 2], row, size), tilt, scale
+    K = np.linalg.inv(signs[:, None] * inverse_K)
+    return lens_of_matrix(K / K[2, 2], row, size), pose_of(rotation * signs), scale
 
 
 def _metres_per_unit(root: Entry, table_scale: float | None) -> float:

@@ -2,24 +2,48 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from depthcast.captures.io.entries import Entry, entry_at, numeric_order
-from depthcast.captures.io.images import ImageFile, blaming, color_file, image_file
-from depthcast.captures.io.text import number, numbers, read_json
-from depthcast.captures.lens import Lens, whole_size
+from depthcast.captures.io.fields import Fields, Side, flat, validated
+from depthcast.captures.io.images import Pixels, blaming, image_file
+from depthcast.captures.io.text import read_json
+from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
-from depthcast.captures.poses import OPENCV_FROM_OPENGL, pose_of_values
 from depthcast.geometry.camera import Camera
+from depthcast.geometry.rigid import OPENCV_FROM_OPENGL, pose_of_values
 from depthcast.support.errors import InputError
 
-_PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
-_COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2")  # the order of `distortion_params`
+_MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
+
+
+class _Camera(Fields):
+    camera_model: str = ""
+    fl_x: float
+    fl_y: float
+    cx: float
+    cy: float
+    w: Side | None = None
+    h: Side | None = None
+    distortion_params: Annotated[np.ndarray | None, flat(6)] = None  # the next six
+    k1: float = 0
+    k2: float = 0
+    k3: float = 0
+    k4: float = 0
+    p1: float = 0
+    p2: float = 0
+
+
+class _Frame(Fields):
+    transform_matrix: Annotated[np.ndarray, flat(12, 16)]
+    timestamp: float | None = None
+    file_path: str = ""
+    depth_file_path: str = ""
+    mask_path: str = ""
 
 
 def matches(root: Entry) -> bool:
@@ -34,17 +58,18 @@ def read(root: Entry, options: Options) -> Listing:
     records = []
     for name, fields in zip(_names(frames), frames, strict=True):
         where = f"{file}, frame {name}"
-        color = color_file(_named_file(folder, fields, "file_path", where))
+        frame = validated(_Frame, fields, where)
+        color = _image(folder, frame.file_path, as_color=True)
         records.append(
             Record(
                 name=name,
                 lens=options.intrinsics or _lens(fields, where, color),
-                pose=_pose(fields, where),
+                pose=pose_of_values(frame.transform_matrix),
                 pose_file=file,
-                timestamp=number(fields, "timestamp", where) if fields.get("timestamp") is not None else None,
+                timestamp=frame.timestamp,
                 color=color,
-                depth=image_file(_named_file(folder, fields, "depth_file_path", where)),
-                mask=image_file(_named_file(folder, fields, "mask_path", where)),
+                depth=_image(folder, frame.depth_file_path),
+                mask=_image(folder, frame.mask_path),
             )
         )
     if all(fields.get("file_path") or fields.get("depth_file_path") for fields in frames):
@@ -59,11 +84,9 @@ def read_cameras(path: str | os.PathLike[str]) -> list[tuple[str, Camera]]:
     frames, cameras = _frames(file), []
     for name, fields in zip(_names(frames), frames, strict=True):
         where = f"{file}, frame {name}"
-        with blaming(where):
-            size = whole_size(number(fields, "w", where), number(fields, "h", where), where)
-            lens = replace(_lens(fields, where, None), size=size)
-            with np.errstate(invalid="ignore"):
-                cameras.append((name, lens.camera(_pose(fields, where) @ OPENCV_FROM_OPENGL)))
+        pose = pose_of_values(validated(_Frame, fields, where).transform_matrix)
+        with blaming(where), np.errstate(invalid="ignore"):
+            cameras.append((name, _lens(fields, where, None).camera(pose @ OPENCV_FROM_OPENGL)))
     return cameras
 
 
@@ -74,8 +97,7 @@ def _frames(file: Entry) -> list[dict[str, Any]]:
     if not isinstance(frames, list) or not frames or not all(isinstance(frame, dict) for frame in frames):
         raise InputError(f'{file} has no list of "frames". Pass a file in the form of nerfstudio\'s transforms.json.')
     check_frame_count(len(frames), file)
-    camera_keys = ("fl_x", "fl_y", "cx", "cy", "w", "h", "camera_model", "distortion_params", *_COEFFICIENTS)
-    shared = {key: top[key] for key in camera_keys if top.get(key) is not None}
+    shared = {key: top[key] for key in _Camera.model_fields if top.get(key) is not None}
     return [frame | shared for frame in frames]
 
 
@@ -92,38 +114,27 @@ def _names(frames: list[dict[str, Any]]) -> list[str]:
     return [name if uses[name] == 1 else f"{name}_{index}" for index, name in enumerate(names)]
 
 
-def _named_file(folder: Entry, fields: dict[str, Any], key: str, where: str) -> Entry | None:
-    if not fields.get(key):
-        return None
-    if not isinstance(fields[key], str):
-        raise InputError(f"{where}: {key!r} is {fields[key]!r:.60}, which is not a path. Mend it.")
-    file = folder / fields[key]
-    return file if file.suffix else folder.first(fields[key] + ".png", fields[key] + ".jpg") or file
+def _image(folder: Entry, path: str, as_color: bool = False) -> Pixels | None:
+    file = folder / path
+    return (
+        image_file(file if file.suffix else folder.first(path + ".png", path + ".jpg") or file, as_color)
+        if path
+        else None
+    )
 
 
-def _pose(fields: dict[str, Any], where: str) -> np.ndarray:
-    values = numbers(fields, "transform_matrix", None, where)
-    if len(values) not in (12, 16):
-        raise InputError(f"{where}: 'transform_matrix' holds {len(values)} numbers. Give a 4×4 matrix.")
-    return pose_of_values(values)
-
-
-def _lens(fields: dict[str, Any], where: str, color: ImageFile | None) -> Lens:
-    model = str(fields.get("camera_model") or "OPENCV").strip().upper()
-    if model not in (*_PINHOLE_MODELS, "OPENCV_FISHEYE"):
+def _lens(fields: dict[str, Any], where: str, color: Pixels | None) -> Lens:
+    camera = validated(_Camera, fields, where)
+    model = camera.camera_model.strip().upper() or "OPENCV"
+    if model not in _MODELS:
         raise InputError(f"{where}: the camera model {model!r:.60} is not supported. Use OPENCV or OPENCV_FISHEYE.")
-    fx, fy, cx, cy = (number(fields, key, where) for key in ("fl_x", "fl_y", "cx", "cy"))
-    size: tuple[int, int] | None
-    if "w" in fields or "h" in fields:
-        size = whole_size(number(fields, "w", where), number(fields, "h", where), where)
-    else:
-        size = color.size() if color else None
-    if fields.get("distortion_params") is not None:
-        k1, k2, k3, k4, p1, p2 = numbers(fields, "distortion_params", 6, where).tolist()
-    else:
-        k1, k2, k3, k4, p1, p2 = (number(fields, key, where) if fields.get(key) else 0.0 for key in _COEFFICIENTS)
+    size = (camera.w, camera.h) if camera.w and camera.h else color.size() if color else None
+    named = [camera.k1, camera.k2, camera.k3, camera.k4, camera.p1, camera.p2]
+    k1, k2, k3, k4, p1, p2 = named if camera.distortion_params is None else camera.distortion_params.tolist()
     fisheye = model == "OPENCV_FISHEYE"
     if k4 and not fisheye:
         raise InputError(f"{where}: k4 is {k4:g}, but only OPENCV_FISHEYE has one. Mend k4 or camera_model.")
     distortion = (k1, k2, k3, k4) if fisheye else (k1, k2, p1, p2, k3)
-    return Lens(fx, fy, cx - 0.5, cy - 0.5, size, distortion=distortion, fisheye=fisheye)
+    return Lens(
+        camera.fl_x, camera.fl_y, camera.cx - 0.5, camera.cy - 0.5, size, distortion=distortion, fisheye=fisheye
+    )

@@ -1,22 +1,36 @@
 """Record3D: an .r3d archive, packed or not, or the EXR and JPG export."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import ImageFile, Pixels, blaming, color_file, decoding
-from depthcast.captures.io.text import number, numbers, read_json
-from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.io.fields import Fields, Side, flat, validated
+from depthcast.captures.io.images import Pixels, blaming, decoding
+from depthcast.captures.io.text import read_json
+from depthcast.captures.lens import Lens, lens_of_matrix
+from depthcast.captures.listing import Listing, Streams
 from depthcast.captures.options import Options
-from depthcast.captures.pairing import in_number_order
-from depthcast.captures.poses import poses_of_quaternions
 from depthcast.geometry.camera import checked_size
+from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
 from depthcast.support.extras import require
+
+_PHOTO = r"([0-9]{1,9})\.jpe?g"
+
+
+class _Metadata(Fields):
+    w: Side
+    h: Side
+    dw: Side | None = None
+    dh: Side | None = None
+    K: Annotated[np.ndarray | None, flat(9)] = None
+    poses: list[Annotated[np.ndarray, flat(7)]]  # qx qy qz qw x y z
+    perFrameIntrinsicCoeffs: Sequence[tuple[float, float, float, float]] = ()
+    frameTimestamps: Sequence[float] = ()
 
 
 def _unpacked(file: Entry) -> bytes:
@@ -28,23 +42,11 @@ def _unpacked(file: Entry) -> bytes:
         return lzfse.decompress(packed)
 
 
-@dataclass(frozen=True, slots=True)
-class _PackedImage:
-    file: Entry
-    dtype: str
-    shape: tuple[int, int]
-
-    def __str__(self) -> str:
-        return str(self.file)
-
-    def size(self) -> tuple[int, int]:
-        return self.shape[1], self.shape[0]
-
-    def read(self) -> np.ndarray:
-        data = _unpacked(self.file)
-        if len(data) != math.prod(self.shape) * np.dtype(self.dtype).itemsize:
-            raise InputError(f"{self} does not hold {self.shape[1]}×{self.shape[0]} values. Export the capture again.")
-        return np.frombuffer(data, self.dtype).reshape(self.shape)
+def _read_packed(file: Entry, dtype: str, size: tuple[int, int]) -> np.ndarray:
+    data = _unpacked(file)
+    if len(data) != math.prod(size) * np.dtype(dtype).itemsize:
+        raise InputError(f"{file} does not hold {size[0]}×{size[1]} values. Export the capture again.")
+    return np.frombuffer(data, dtype).reshape(size[::-1])
 
 
 def matches(root: Entry) -> bool:
@@ -56,64 +58,47 @@ def matches(root: Entry) -> bool:
 def read(root: Entry, options: Options) -> Listing:
     packed = (root / "rgbd").is_folder()
     file = root / ("metadata" if packed else "metadata.json")
-    fields = read_json(file)
-    size = whole_size(number(fields, "w", file), number(fields, "h", file), file)
-    values = _table(fields, "poses", 7, file)
-    check_frame_count(len(values), file)
-    poses = poses_of_quaternions(values[:, 4:], values[:, :4])
-    lenses = [options.intrinsics] * len(poses) if options.intrinsics else _lenses(fields, len(poses), size, file)
-    times_s = numbers(fields, "frameTimestamps", len(poses), file).tolist() if fields.get("frameTimestamps") else None
-
-    colors = (root / ("rgbd" if packed else "rgb")).keyed(r"([0-9]{1,9})\.jpe?g")
-    depths = (root / "rgbd").keyed(r"([0-9]{1,9})\.depth") if packed else (root / "depth").keyed(r"([0-9]{1,9})\.exr")
-    confidences = (root / "rgbd").keyed(r"([0-9]{1,9})\.conf")
-    shape = _depth_shape(fields, size, next(iter(depths.values())), file) if packed and depths else (0, 0)
-
-    def depth_of(file: Entry) -> Pixels:
-        return _PackedImage(file, "<f4", shape) if packed else ImageFile(file)
-
-    records, skipped = [], []
-    for key in in_number_order(colors, depths):
-        if (index := int(key)) >= len(poses):
-            skipped.append((key, f"{file.name} holds only {len(poses)} poses"))
-            continue
-        records.append(
-            Record(
-                name=key,
-                lens=lenses[index],
-                pose=poses[index],
-                pose_file=file,
-                timestamp=times_s[index] if times_s else None,
-                color=color_file(colors.get(key)),
-                depth=depth_of(depths[key]) if key in depths else None,
-                confidence=_PackedImage(confidences[key], "u1", shape) if key in confidences else None,
-            )
+    metadata = validated(_Metadata, read_json(file), file)
+    poses = pose_of_values(np.roll(np.reshape(metadata.poses, (-1, 7)), 3, axis=1))
+    lenses = [options.intrinsics] * len(poses) if options.intrinsics else _lenses(metadata, file)
+    times_s: Sequence[float | None] = metadata.frameTimestamps or [None] * len(poses)
+    if not len(poses) == len(lenses) == len(times_s):
+        raise InputError(
+            f"{file} holds {len(lenses)} intrinsics and {len(times_s)} times for {len(poses)} poses. Export it again."
         )
+    streams = _packed_streams(root / "rgbd", metadata, file) if packed else _exr_streams(root)
+    records, skipped = [], []
+    for key in streams.frames():
+        if (at := int(key)) < len(poses):
+            records.append(streams.record(key, key, lenses[at], pose=poses[at], pose_file=file, timestamp=times_s[at]))
+        else:
+            skipped.append((key, f"{file.name} holds only {len(poses)} poses"))
     return Listing(records=records, depth_unit=1.0, axes="opengl", skipped=skipped)
 
 
-def _table(fields: dict[str, Any], key: str, width: int, file: Entry) -> np.ndarray:
-    values = numbers(fields, key, None, file)
-    if not isinstance(fields[key], list) or len(values) != width * len(fields[key]):
-        raise InputError(f"{file}: {key!r} does not hold {width} numbers a frame. Export the capture again.")
-    return values.reshape(-1, width)
+def _lenses(metadata: _Metadata, file: Entry) -> list[Lens]:
+    size = metadata.w, metadata.h
+    if metadata.perFrameIntrinsicCoeffs:
+        return [Lens(*values, size) for values in metadata.perFrameIntrinsicCoeffs]
+    if metadata.K is None:
+        raise InputError(f"{file} has no 'K'. Export the capture again, or pass --intrinsics.")
+    return [lens_of_matrix(metadata.K.reshape(3, 3).T, file, size)] * len(metadata.poses)
 
 
-def _lenses(fields: dict[str, Any], count: int, size: tuple[int, int], file: Entry) -> list[Lens]:
-    if fields.get("perFrameIntrinsicCoeffs"):
-        table = _table(fields, "perFrameIntrinsicCoeffs", 4, file)
-        if len(table) != count:
-            raise InputError(f"{file} holds {len(table)} intrinsics for {count} poses. Export the capture again.")
-        return [Lens(fx, fy, cx, cy, size) for fx, fy, cx, cy in table.tolist()]
-    return [lens_of_matrix(numbers(fields, "K", 9, file).reshape(3, 3).T, file, size)] * count
+def _exr_streams(root: Entry) -> Streams:
+    return Streams(root, depth=(root / "depth").keyed(r"([0-9]{1,9})\.exr"), color=(root / "rgb").keyed(_PHOTO))
 
 
-def _depth_shape(fields: dict[str, Any], color_size: tuple[int, int], first: Entry, file: Entry) -> tuple[int, int]:
-    if "dw" in fields:
-        width, height = whole_size(number(fields, "dw", file), number(fields, "dh", file), file)
-    else:  # old files: depth has the shape of colour
-        pixels = len(_unpacked(first)) // 4
-        width = round(math.sqrt(pixels * color_size[0] / color_size[1]))
+def _packed_streams(folder: Entry, metadata: _Metadata, file: Entry) -> Streams:
+    depths, width, height = folder.keyed(r"([0-9]{1,9})\.depth"), metadata.dw, metadata.dh
+    if depths and not (width and height):  # old files: depth has the shape of colour
+        pixels = len(_unpacked(next(iter(depths.values())))) // 4
+        width = round(math.sqrt(pixels * metadata.w / metadata.h))
         height = pixels // max(width, 1)
     with blaming(file):
-        return checked_size(width, height)[::-1]
+        size = checked_size(width, height) if depths else (0, 0)
+    depth, confidence = (
+        {key: Pixels(each, partial(_read_packed, each, dtype, size), size) for key, each in files.items()}
+        for files, dtype in ((depths, "<f4"), (folder.keyed(r"([0-9]{1,9})\.conf"), "u1"))
+    )
+    return Streams(folder, depth=depth, color=folder.keyed(_PHOTO), confidence=confidence)

@@ -30,6 +30,7 @@ def read(root: Entry, options: Options) -> Listing:
         raise InputError(f"{root} holds {len(logs)} .log files of poses. Name the one to use with --trajectory FILE.")
     lens = options.intrinsics or folder.stored_lens(root)
     listing = folder.read(root, replace(options, trajectory=logs[0], intrinsics=lens or PRIMESENSE))
+    listing.pose_file = logs[0]
     if lens is None:
         listing.warnings.append(
             f"{root} has no intrinsics, so Redwood's fx = fy = 525 at 640×480 is assumed. If that is wrong, pass "

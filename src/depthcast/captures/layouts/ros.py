@@ -1,49 +1,61 @@
 """ROS 1 bags, ROS 2 bags and MCAP files, from a ROS driver or from RealSense Viewer."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from depthcast.captures.io.bags.bag import Bag
-from depthcast.captures.io.bags.messages import BagImage, is_float, lens_of_info, size_of
+from depthcast.captures.io.bags.messages import bag_image, is_float, lens_of_info, size_of
 from depthcast.captures.io.bags.tf import Tree, frame_name, pose_values, stamp_s, trajectory_of
 from depthcast.captures.io.bags.topics import POSE_TYPES, TF_TYPES, image_topics, info_topic, named_topic
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import blaming
-from depthcast.captures.io.pose_files import read_pose_file
+from depthcast.captures.io.images import Pixels, blaming
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_color_by_time
 from depthcast.captures.poses import Trajectory
 from depthcast.geometry.camera import checked_pose
+from depthcast.geometry.rigid import pose_of, pose_of_values
 from depthcast.support.errors import InputError
 
 _SUFFIXES = (".bag", ".mcap", ".db3")
 
 
-@dataclass
 class _Stream:
     """The images of one topic."""
 
-    topic: str
-    first: Any
-    size: tuple[int, int]
-    frame: str
-    images: list[BagImage] = field(default_factory=list)
-    times_s: list[float] = field(default_factory=list)
+    def __init__(self, bag: Bag, topic: str) -> None:
+        self.topic, self.first = topic, bag.message(topic)
+        self.size, self.frame = size_of(self.first, f"{bag}!{topic}"), frame_name(self.first.header.frame_id)
+        self.images: list[Pixels] = []
+        self.times_s: list[float] = []
 
 
-@dataclass
 class _Recording:
-    bag: Bag
-    depth: _Stream
-    color: _Stream | None
-    tree: Tree
-    poses: dict[str, list[tuple[float, ...]]]  # by topic: time x y z qx qy qz qw
+    """One pass over the bag, which keeps the times of the images and all of the poses."""
+
+    def __init__(self, bag: Bag, options: Options) -> None:
+        depth_topic, color_topic = image_topics(bag, options)
+        check_frame_count(bag.counts[depth_topic], bag)
+        streams = {topic: _Stream(bag, topic) for topic in (depth_topic, color_topic) if topic}
+        self.bag, self.depth, self.color = bag, streams[depth_topic], streams.get(color_topic or "")
+        self.tree = Tree(f"{bag}!/tf")
+        # By topic: time x y z qx qy qz qw.
+        self.poses: dict[str, list[tuple[float, ...]]] = {topic: [] for topic in _pose_topics(bag, options)}
+        seen: Counter[tuple[str, int]] = Counter()
+        for topic, logged_ns, content in bag.scan(list(streams), [*self.poses, *bag.topics(*TF_TYPES)]):
+            if (stream := streams.get(topic)) is not None:
+                ordinal, as_color = seen[topic, logged_ns], topic != depth_topic
+                seen[topic, logged_ns] += 1
+                stream.images.append(bag_image(bag, topic, logged_ns, ordinal, stream.size, as_color))
+                stream.times_s.append(content or logged_ns / 1e9)
+            elif topic in self.poses:
+                pose = getattr(content, "transform", None) or getattr(content.pose, "pose", content.pose)
+                self.poses[topic].append((stamp_s(content.header, logged_ns), *pose_values(pose)))
+            else:
+                self.tree.add(content, logged_ns, static="static" in topic)
 
 
 def matches(root: Entry) -> bool:
@@ -53,7 +65,7 @@ def matches(root: Entry) -> bool:
 
 
 def read(root: Entry, options: Options) -> Listing:
-    recording = _scanned(_opened(root), options)
+    recording = _Recording(_opened(root), options)
     bag, depth, color = recording.bag, recording.depth, recording.color
     listing = Listing(records=[], depth_unit=_depth_unit(bag, depth))
     lens = options.intrinsics or _lens(bag, depth, listing)
@@ -72,9 +84,7 @@ def read(root: Entry, options: Options) -> Listing:
             listing.color_from_depth = _color_from_depth(recording, color, listing)
         if not any(record.color for record in listing.records):
             listing.warnings.append(f"No image of {color.topic} is near a depth image in time, so there is no colour.")
-    if options.trajectory is not None:
-        listing.trajectory = read_pose_file(options.trajectory).trajectory()
-    else:
+    if options.trajectory is None:
         listing.trajectory = _recorded_poses(recording, options, listing)
     return listing
 
@@ -90,37 +100,13 @@ def _opened(root: Entry) -> Bag:
     return Bag([Path(file.path) for file in files], str(root))
 
 
-def _scanned(bag: Bag, options: Options) -> _Recording:
-    """One pass over the bag, which keeps the times of the images and all of the poses."""
-    depth_topic, color_topic = image_topics(bag, options)
-    check_frame_count(bag.counts[depth_topic], bag)
-    streams = {}
-    for topic in filter(None, (depth_topic, color_topic)):
-        first = bag.message(topic)
-        streams[topic] = _Stream(topic, first, size_of(first, f"{bag}!{topic}"), frame_name(first.header.frame_id))
-    pose_topics = [] if options.trajectory else bag.topics(*POSE_TYPES)
-    if options.pose_topic is not None:
-        if options.trajectory is not None:
-            raise InputError("--pose-topic and --trajectory both name the poses. Pass one of them.")
-        named = named_topic(bag, options.pose_topic, POSE_TYPES + TF_TYPES, "--pose-topic")
-        pose_topics = [named] if named in pose_topics else []
-
-    recording = _Recording(
-        bag, streams[depth_topic], streams.get(color_topic or ""), Tree(f"{bag}!/tf"), {t: [] for t in pose_topics}
-    )
-    seen: Counter[tuple[str, int]] = Counter()
-    for topic, logged_ns, content in bag.scan(list(streams), pose_topics + bag.topics(*TF_TYPES)):
-        if (stream := streams.get(topic)) is not None:
-            image = BagImage(bag, topic, logged_ns, seen[topic, logged_ns], stream.size, as_color=topic != depth_topic)
-            seen[topic, logged_ns] += 1
-            stream.images.append(image)
-            stream.times_s.append(content or logged_ns / 1e9)
-        elif topic in recording.poses:
-            pose = content.transform if hasattr(content, "transform") else getattr(content.pose, "pose", content.pose)
-            recording.poses[topic].append((stamp_s(content.header, logged_ns), *pose_values(pose)))
-        else:
-            recording.tree.add(content, logged_ns, static="static" in topic)
-    return recording
+def _pose_topics(bag: Bag, options: Options) -> list[str]:
+    if options.pose_topic is None:
+        return [] if options.trajectory else bag.topics(*POSE_TYPES)
+    if options.trajectory is not None:
+        raise InputError("--pose-topic and --trajectory both name the poses. Pass one of them.")
+    named = named_topic(bag, options.pose_topic, POSE_TYPES + TF_TYPES, "--pose-topic")
+    return [named] if bag.types[named] in POSE_TYPES else []
 
 
 def _depth_unit(bag: Bag, depth: _Stream) -> float:
@@ -143,9 +129,9 @@ def _color_from_depth(recording: _Recording, color: _Stream, listing: Listing) -
     # RealSense Viewer gives each stream's transform from one reference.
     references = [stream.topic.removesuffix("image/data") + "tf/0" for stream in (color, depth)]
     if all(bag.types.get(topic) == "Transform" for topic in references):
-        samples = [(0.0, *pose_values(bag.message(topic))) for topic in references]
+        poses = pose_of_values(np.array([pose_values(bag.message(topic)) for topic in references]))
         with blaming(f"{bag}!{references[0]}"):
-            color_from_reference, depth_from_reference = map(checked_pose, trajectory_of(samples, "").poses)
+            color_from_reference, depth_from_reference = map(checked_pose, poses)
         return color_from_reference @ np.linalg.inv(depth_from_reference)
     if color.frame == depth.frame or "aligned_depth_to_color" in depth.topic:
         return None
@@ -153,10 +139,9 @@ def _color_from_depth(recording: _Recording, color: _Stream, listing: Listing) -
         return fixed
     for topic in bag.topics("Extrinsics"):
         if topic.endswith("/depth_to_color") and depth.topic.startswith(topic.partition("/extrinsics/")[0] + "/"):
-            message, pose = bag.message(topic), np.eye(4)
-            pose[:3, :3], pose[:3, 3] = np.reshape(message.rotation, (3, 3)).T, message.translation
+            message = bag.message(topic)
             with blaming(f"{bag}!{topic}"):
-                return checked_pose(pose)
+                return checked_pose(pose_of(np.reshape(message.rotation, (3, 3)).T, message.translation))
     listing.warnings.append(
         f"{bag} does not say where {color.frame} is from {depth.frame}, so colour is placed only roughly. "
         "Record /tf_static too, or pass --color-from-depth."

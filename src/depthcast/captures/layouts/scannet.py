@@ -8,9 +8,8 @@ from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.pose_files import read_pose
 from depthcast.captures.io.text import read_numbers
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, check_frame_count, record_of_files
+from depthcast.captures.listing import Listing, Streams
 from depthcast.captures.options import Options
-from depthcast.captures.pairing import in_number_order
 
 
 def matches(root: Entry) -> bool:
@@ -21,11 +20,12 @@ def read(root: Entry, options: Options) -> Listing:
     poses = (root / "pose").keyed(r"([0-9]{1,9})\.txt")
     depths = (root / "depth").keyed(r"([0-9]{1,9})\.png")
     colors = (root / "color").keyed(r"([0-9]{1,9})\.(?:jpe?g|png)")
-    keys = in_number_order(depths, colors)
-    check_frame_count(len(keys), root)
+    streams = Streams(root, depth=depths, color=colors)
     lens = options.intrinsics or _lens(root / "intrinsic/intrinsic_depth.txt")
     color_lens = options.color_intrinsics or (_lens(root / "intrinsic/intrinsic_color.txt") if colors else None)
-    records = [record_of_files(key, lens, color_lens, poses.get(key), depths.get(key), colors.get(key)) for key in keys]
+    records = [
+        streams.record(key, key, lens, color_lens=color_lens, pose_file=poses.get(key)) for key in streams.frames()
+    ]
     warnings = [
         f"{file} is not the identity, and was not applied. If colour is misplaced, pass --color-from-depth."
         for file in (root / "intrinsic").keyed(r"extrinsic_(color|depth)\.txt").values()

@@ -1,10 +1,10 @@
 """7-Scenes, and 3DMatch, which adds a file of intrinsics to the same layout."""
 
 from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.lens_files import read_lens
 from depthcast.captures.lens import Lens
-from depthcast.captures.listing import Listing, Record, check_frame_count, record_of_files
-from depthcast.captures.options import Options, read_lens
-from depthcast.captures.pairing import in_number_order
+from depthcast.captures.listing import Listing, Record, Streams
+from depthcast.captures.options import Options
 
 _DEPTH_LENS = Lens(585, 585, 320, 240, (640, 480))
 _COLOR_LENS = Lens(525, 525, 320, 240, (640, 480))
@@ -49,13 +49,13 @@ def _listing(root: Entry, lens: Lens, color_lens: Lens | None) -> Listing:
     records: list[Record] = []
     for sequence in _sequences(root):
         poses = sequence.keyed(_POSE)
-        check_frame_count(len(records) + len(poses), root)
         depths = sequence.keyed(r"frame-([0-9]{1,9})\.depth\.png")
         colors = sequence.keyed(r"frame-([0-9]{1,9})\.color\.(?:png|jpe?g)")
+        streams = Streams(root, depth=depths, color=colors)
         prefix = "" if sequence == root else f"{sequence.name}_"
         records += [
-            record_of_files(f"{prefix}frame-{key}", lens, color_lens, poses.get(key), depths.get(key), colors.get(key))
-            for key in in_number_order(depths, colors)
+            streams.record(key, f"{prefix}frame-{key}", lens, color_lens=color_lens, pose_file=poses.get(key))
+            for key in streams.frames()
         ]
     scene = root.parent if root.name.lower().startswith("seq") else root
     return Listing(records=records, venue=scene.name or None)

@@ -5,15 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import Row, read_columns, read_numbers
-from depthcast.captures.io.video import Video, VideoFrame
+from depthcast.captures.io.video import Video
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.listing import Listing, Record, Streams, check_frame_count
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import by_stamp
-from depthcast.captures.poses import poses_of_quaternions
+from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
 
 _COLUMNS = ("timestamp", "frame", "x", "y", "z", "qx", "qy", "qz", "qw")
@@ -29,9 +28,9 @@ def read(root: Entry, options: Options) -> Listing:
     columns, rows = read_columns(file, *_COLUMNS)
     check_frame_count(len(rows), file)
     table = np.array([row.picked([columns[name] for name in _COLUMNS]) for row in rows]).reshape(-1, len(_COLUMNS))
-    poses = poses_of_quaternions(table[:, 2:5], table[:, 5:])
+    poses = pose_of_values(table[:, 2:])
     depths = by_stamp((root / "depth").files((".png", ".npy")))
-    confidences = by_stamp((root / "confidence").files((".png", ".npy")))
+    streams = Streams(root, depth=depths, confidence=by_stamp((root / "confidence").files((".png", ".npy"))))
     video = Video(root / "rgb.mp4") if (root / "rgb.mp4").is_file() else None
     lens_of = _lens_reader(root, columns)
 
@@ -40,15 +39,9 @@ def read(root: Entry, options: Options) -> Listing:
         if not (frame.is_integer() and 0 <= frame < 1e9) or int(frame) in records:
             raise InputError(f"{row}: the frame number {frame:g} is repeated, or is not a whole number. Mend it.")
         key = str(int(frame))
-        records[int(frame)] = Record(
-            name=key.zfill(6),
-            lens=options.intrinsics or sized_for_color(lens_of(row), video.size if video else None, row),
-            pose=pose,
-            pose_file=file,
-            timestamp=time_s,
-            depth=image_file(depths.pop(key, None)),
-            confidence=image_file(confidences.get(key)),
-        )
+        lens = options.intrinsics or sized_for_color(lens_of(row), video.size if video else None, row)
+        records[int(frame)] = streams.record(key, key.zfill(6), lens, pose=pose, pose_file=file, timestamp=time_s)
+        depths.pop(key, None)
     unposed = [(depth.stem, f"it has no row in {file.name}") for depth in depths.values()]
     count = max(max(records, default=-1) + 1, len(records) + len(unposed))
     warnings = (
@@ -81,7 +74,7 @@ def _attach_video(records: dict[int, Record], video: Video, count: int) -> list[
         return [f"{mismatch} They cannot be paired, so colour is left out."]
     for frame, record in records.items():
         if frame >= lost:
-            record.color = VideoFrame(video, frame - lost)
+            record.color = video.frame(frame - lost)
     if lost:
         return [
             f"{mismatch} The app stamps its first frame before the video's start, so that one is taken to be lost: "

@@ -5,8 +5,7 @@ import re
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
-from depthcast.captures.io.images import ImageFile
-from depthcast.captures.io.pose_files import read_pose_file
+from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import data_rows, read_text
 from depthcast.captures.lens import PRIMESENSE, Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
@@ -36,18 +35,17 @@ def read(root: Entry, options: Options) -> Listing:
             "--intrinsics fx,fy,cx,cy."
         )
     records = [
-        Record(name=file.stem, lens=lens, timestamp=time_s, depth=ImageFile(file))
+        Record(name=file.stem, lens=lens, timestamp=time_s, depth=image_file(file))
         for time_s, file in _timed_files(root / "depth.txt")
     ]
     if (root / "rgb.txt").is_file():
         colors = _timed_files(root / "rgb.txt")
-        images = [ImageFile(file, as_color=True) for _, file in colors]
+        images = [image_file(file, as_color=True) for _, file in colors]
         attach_color_by_time(records, images, np.array([time_s for time_s, _ in colors]))
     poses = options.trajectory or root.first("groundtruth.txt", "pose.txt")
     if poses is None:
         raise InputError(f"{root / 'groundtruth.txt'} is missing. Restore it, or pass poses with --trajectory FILE.")
-    trajectory = read_pose_file(poses).trajectory()
-    return Listing(records=records, depth_unit=DEPTH_UNIT, trajectory=trajectory, warnings=warnings)
+    return Listing(records=records, depth_unit=DEPTH_UNIT, pose_file=poses, warnings=warnings)
 
 
 def _timed_files(listing: Entry) -> list[tuple[float, Entry]]:

@@ -2,34 +2,28 @@
 
 import io
 import struct
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from depthcast.captures.io.bags.bag import Bag
-from depthcast.captures.io.images import decode_image, decoding, image_size
+from depthcast.captures.io.images import Pixels, decode_image, decoding, image_size
 from depthcast.captures.lens import Lens, lens_of_matrix
 from depthcast.geometry.camera import checked_size
 from depthcast.support.errors import InputError
 
 _DEPTH_TYPES = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4", "64fc1": "f8"}
-# Bytes a pixel, and where red, green and blue lie among them.
-_COLOR_ORDERS = {
-    "rgb8": (3, [0, 1, 2]),
-    "bgr8": (3, [2, 1, 0]),
-    "8uc3": (3, [2, 1, 0]),
-    "rgba8": (4, [0, 1, 2]),
-    "bgra8": (4, [2, 1, 0]),
-    "mono8": (1, [0, 0, 0]),
-    "8uc1": (1, [0, 0, 0]),
-}
 # Bytes a pixel, and OpenCV's conversion. OpenCV names a Bayer pattern by its second row.
 _COLOR_CONVERSIONS = {
-    "yuv422": (2, "COLOR_YUV2RGB_UYVY"),
-    "uyvy": (2, "COLOR_YUV2RGB_UYVY"),
-    "yuv422_yuy2": (2, "COLOR_YUV2RGB_YUY2"),
-    "yuyv": (2, "COLOR_YUV2RGB_YUY2"),
+    "rgb8": (3, None),
+    **dict.fromkeys(("bgr8", "8uc3"), (3, "COLOR_BGR2RGB")),
+    "rgba8": (4, "COLOR_RGBA2RGB"),
+    "bgra8": (4, "COLOR_BGRA2RGB"),
+    **dict.fromkeys(("mono8", "8uc1"), (1, "COLOR_GRAY2RGB")),
+    **dict.fromkeys(("yuv422", "uyvy"), (2, "COLOR_YUV2RGB_UYVY")),
+    **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, "COLOR_YUV2RGB_YUY2")),
     "bayer_rggb8": (1, "COLOR_BayerBG2RGB"),
     "bayer_bggr8": (1, "COLOR_BayerRG2RGB"),
     "bayer_gbrg8": (1, "COLOR_BayerGR2RGB"),
@@ -62,29 +56,19 @@ def size_of(message: Any, where: object) -> tuple[int, int]:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class BagImage:
-    bag: Bag
-    topic: str
-    logged_ns: int
-    ordinal: int
-    stream_size: tuple[int, int]
-    as_color: bool
+def bag_image(bag: Bag, topic: str, logged_ns: int, ordinal: int, size: tuple[int, int], as_color: bool) -> Pixels:
+    where = f"{bag}!{topic}@{logged_ns}" + (f"#{ordinal}" if ordinal else "")
+    return Pixels(where, partial(_read, partial(bag.message, topic, logged_ns, ordinal), where, size, as_color), size)
 
-    def __str__(self) -> str:
-        return f"{self.bag}!{self.topic}@{self.logged_ns}" + (f"#{self.ordinal}" if self.ordinal else "")
 
-    def size(self) -> tuple[int, int]:
-        return self.stream_size
-
-    def read(self) -> np.ndarray:
-        message = self.bag.message(self.topic, self.logged_ns, self.ordinal)
-        with decoding(self, "an image"):
-            if size_of(message, self) != self.stream_size:
-                raise InputError("The image size changes within the topic. Split the bag where it does.")
-            if hasattr(message, "format"):
-                return _decompressed(message, self.as_color)
-            return _raw_color(message) if self.as_color else _raw_depth(message)
+def _read(fetch: Callable[[], Any], where: str, size: tuple[int, int], as_color: bool) -> np.ndarray:
+    message = fetch()
+    with decoding(where, "an image"):
+        if size_of(message, where) != size:
+            raise InputError("The image size changes within the topic. Split the bag where it does.")
+        if hasattr(message, "format"):
+            return _decompressed(message, as_color)
+        return _raw_color(message) if as_color else _raw_depth(message)
 
 
 def _picture(message: Any) -> io.BytesIO:
@@ -118,16 +102,13 @@ def _raw_depth(message: Any) -> np.ndarray:
 
 
 def _raw_color(message: Any) -> np.ndarray:
-    encoding, shape = encoding_of(message), (message.height, message.width, -1)
-    if encoding in _COLOR_ORDERS:
-        pixel_bytes, order = _COLOR_ORDERS[encoding]
-        return _rows(message, pixel_bytes).reshape(shape)[..., order]
-    if encoding in _COLOR_CONVERSIONS:
-        import cv2
+    import cv2
 
-        pixel_bytes, conversion = _COLOR_CONVERSIONS[encoding]
-        return cv2.cvtColor(_rows(message, pixel_bytes).reshape(shape), getattr(cv2, conversion))
-    raise InputError(f"Its encoding {message.encoding} is not supported as colour. Name another --color-topic.")
+    if encoding_of(message) not in _COLOR_CONVERSIONS:
+        raise InputError(f"Its encoding {message.encoding} is not supported as colour. Name another --color-topic.")
+    pixel_bytes, conversion = _COLOR_CONVERSIONS[encoding_of(message)]
+    pixels = _rows(message, pixel_bytes).reshape(message.height, message.width, -1)
+    return cv2.cvtColor(pixels, getattr(cv2, conversion)) if conversion else pixels
 
 
 def lens_of_info(info: Any, image_topic: str, where: str, warnings: list[str]) -> Lens:

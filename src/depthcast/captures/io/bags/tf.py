@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from depthcast.captures.poses import Trajectory, inverted, poses_of_quaternions
+from depthcast.captures.poses import Trajectory
+from depthcast.geometry.rigid import invert_pose, pose_of_values
 from depthcast.support.errors import InputError
 
 Link = tuple[Trajectory, bool]  # parent_from_child, and whether the path takes it backwards
@@ -27,7 +28,7 @@ def pose_values(transform: Any) -> tuple[float, ...]:
 def trajectory_of(samples: list[tuple[float, ...]], source: str) -> Trajectory:
     """From rows of time x y z qx qy qz qw."""
     table = np.array(samples)
-    return Trajectory(table[:, 0], poses_of_quaternions(table[:, 1:4], table[:, 4:]), source)
+    return Trajectory(table[:, 0], pose_of_values(table[:, 1:]), source)
 
 
 def stamp_s(header: Any, logged_ns: int) -> float:
@@ -110,5 +111,5 @@ def _composed(links: list[Link], times_s: np.ndarray, max_gap_s: float) -> np.nd
         if _moves(link):
             # A localiser's correction, such as map to odom, may come only now and then.
             poses, _ = link.at(times_s, max(max_gap_s, 3 * float(np.median(np.diff(link.times_s)))))
-        result = result @ (inverted(poses) if backwards else poses)
+        result = result @ (invert_pose(poses) if backwards else poses)
     return result
