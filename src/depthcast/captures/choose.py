@@ -4,30 +4,25 @@ Poses alone give a shortlist. Only its depth images are read, to see what each r
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from depthcast.captures.check.agreement import thumbnail
-from depthcast.geometry.camera import Camera, centre, pixel_rays, project_points, resized_camera
+from depthcast.geometry.camera import Camera, resized_camera
 from depthcast.geometry.sampling import evenly
+from depthcast.mapping.coverage import GRID, Cloud, cell_points, cells, cover, seen_worth, viewpoints, worth
 from depthcast.support.errors import InputError
 
 if TYPE_CHECKING:
     from depthcast.captures.capture import Capture
 
-_GRID = (16, 12)  # cells of the query's image
-_POINTS = 3000  # of each depth image
 _SCOUTS = 4  # frames read first, to learn roughly what the query looks at
 _SHORTLIST = 3  # frames read for each one chosen
 _POOL = 600  # frames whose poses are weighed in full
-# Queries share a fit within this `_pose_features` distance: about 9° of turn, or a step of 11% of the depth.
+# Queries share a fit within this `viewpoints` distance: about 9° of turn, or a step of 11% of the depth.
 _SHARING = 0.16
-# At this angle between a frame's ray and the query's, a view of a surface is worth half as much.
-_HALF_WORTH_RAD = 0.6
 
 
 def choose_inputs(capture: "Capture", camera: Camera, count: int = 7, barred: Collection[int] = ()) -> list[int]:
@@ -48,7 +43,7 @@ def plan_path(
     bars = barred or [()] * len(cameras)
     chooser = _Chooser(capture, _allowed(capture, cameras[0], bars[0]))
     poses = np.stack([camera.world_from_camera for camera in cameras])
-    features = _pose_features(poses, chooser.typical_depth_m)
+    features = viewpoints(poses, chooser.typical_depth_m)
     groups: list[tuple[list[int], np.ndarray]] = []
     for position, camera in enumerate(cameras):
         allowed = _allowed(capture, camera, bars[position])
@@ -73,7 +68,7 @@ def choose_for_capture(capture: "Capture", count: int) -> list[int]:
     _require_count(count)
     chooser = _Chooser(capture, capture.has_depth)
     pool = np.array(evenly(np.flatnonzero(capture.has_depth), max(_POOL, 2 * count)))
-    features = _pose_features(chooser.poses[pool], chooser.typical_depth_m)
+    features = viewpoints(chooser.poses[pool], chooser.typical_depth_m)
     likeness = chooser.appeal[pool, None] / (1 + cdist(features, features, "sqeuclidean") / 0.3**2)
     best, chosen = np.zeros(len(pool)), []
     untried = np.ones(len(pool), bool)
@@ -105,19 +100,6 @@ def _allowed(capture: "Capture", camera: Camera, barred: Collection[int]) -> np.
     return allowed
 
 
-def _pose_features(poses: np.ndarray, depth_m: float) -> np.ndarray:
-    """Where each camera stands and what it looks at, in depths. Cameras that see alike lie close together."""
-    places = poses[:, :3, 3] / depth_m
-    return np.c_[places, places + poses[:, :3, 2]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Cloud:
-    points_m: np.ndarray  # (_POINTS, 3) in the world
-    areas_m2: np.ndarray  # of measured surface that each point stands for, facing its camera
-    median_depth_m: float
-
-
 class _Chooser:
     """Holds what has been read of a capture, for as long as one plan takes."""
 
@@ -134,11 +116,11 @@ class _Chooser:
             raise InputError(f"{capture.path} has no frame with valid depth to fit. `depthcast check` says more.")
         self.scouted = next(iter(clouds))
         self.typical_depth_m = float(np.median([cloud.median_depth_m for cloud in clouds.values()]))
-        self._features = _pose_features(self.poses, self.typical_depth_m)
+        self._features = viewpoints(self.poses, self.typical_depth_m)
 
     def choose(self, cameras: Sequence[Camera], allowed: np.ndarray, count: int) -> list[int]:
-        grids = [resized_camera(camera, *_GRID) for camera in cameras]
-        wanted = _pose_features(np.stack([grid.world_from_camera for grid in grids]), self.typical_depth_m)
+        grids = [resized_camera(camera, *GRID) for camera in cameras]
+        wanted = viewpoints(np.stack([grid.world_from_camera for grid in grids]), self.typical_depth_m)
         candidates = np.flatnonzero(allowed)
         candidates = candidates[np.argsort(cdist(self._features[candidates], wanted).mean(1), kind="stable")]
         # The nearest all count. The rest are thinned, so that a long pause cannot crowd out every other view.
@@ -146,7 +128,7 @@ class _Chooser:
 
         scouts = self._with_depth(pool[:_SCOUTS])
         hopes = np.hstack([self._hoped_worth(grid, pool, scouts) for grid in grids])
-        shortlist = self._with_depth(pool[_cover(hopes, _SHORTLIST * count)]) | scouts
+        shortlist = self._with_depth(pool[cover(self.appeal[pool, None] * hopes, _SHORTLIST * count)]) | scouts
         shortlist = shortlist or self._with_depth(np.array(evenly(candidates, _SHORTLIST * count)))
         if not shortlist:
             raise InputError(
@@ -154,72 +136,24 @@ class _Chooser:
                 "Name the frames to fit with --inputs."
             )
         indices = pool[np.isin(pool, list(shortlist))] if scouts else np.array(list(shortlist))
-        worth = np.hstack([self._seen_worth(grid, indices, [shortlist[i] for i in indices]) for grid in grids])
-        return sorted(indices[_cover(worth, count)].tolist())
+        seen = np.hstack([seen_worth([shortlist[i] for i in indices], grid) for grid in grids])
+        return sorted(indices[cover(self.appeal[indices, None] * seen, count)].tolist())
 
-    def _read_cloud(self, index: int) -> _Cloud | None:
+    def _read_cloud(self, index: int) -> Cloud | None:
         depth_m = self._capture.depth(index)
-        if depth_m is None:
-            return None
-        small = thumbnail(depth_m, self._capture.camera(index))
-        if not small.depth_m.any():
-            return None
-        points_m, pose = small.points(_POINTS), self.poses[index]
-        areas_m2 = points_m[:, 2] ** 2 * np.count_nonzero(small.depth_m) / (_POINTS * small.K[0, 0] * small.K[1, 1])
-        return _Cloud(points_m @ pose[:3, :3].T + pose[:3, 3], areas_m2, float(np.median(points_m[:, 2])))
+        return Cloud.of(depth_m, self._capture.camera(index)) if depth_m is not None and depth_m.any() else None
 
-    def _with_depth(self, indices: np.ndarray) -> dict[int, _Cloud]:
+    def _with_depth(self, indices: np.ndarray) -> dict[int, Cloud]:
         return {index: cloud for index in indices.tolist() if (cloud := self.cloud(index))}
 
-    def _hoped_worth(self, grid: Camera, pool: np.ndarray, scouts: dict[int, _Cloud]) -> np.ndarray:
+    def _hoped_worth(self, grid: Camera, pool: np.ndarray, scouts: dict[int, Cloud]) -> np.ndarray:
         """(frames, cells) worth if nothing were hidden, with one frame's intrinsics standing for all."""
-        depths_m = np.full(grid.width * grid.height, np.inf)
-        for cloud in scouts.values():
-            depths_m = np.minimum(depths_m, _cells(cloud, grid)[1])
+        depths_m = cells([*scouts.values()], grid)[1].min(0) if scouts else np.full(grid.width * grid.height, np.inf)
         known = np.isfinite(depths_m)
         depths_m[~known] = np.median(depths_m[known]) if known.any() else self.typical_depth_m
-        points_m = _cell_points(grid, depths_m)
+        points_m = cell_points(grid, depths_m)
         lens = self._capture.camera(int(pool[0]))
         scaled = (points_m - self.poses[pool, None, :3, 3]) @ (self.poses[pool, :3, :3] @ lens.K.T)
         u, v, z = scaled.transpose(2, 0, 1)
-        return ((u > 0) & (u < lens.width * z) & (v > 0) & (v < lens.height * z)) * self._worth(grid, pool, points_m)
-
-    def _seen_worth(self, grid: Camera, indices: np.ndarray, clouds: Sequence[_Cloud]) -> np.ndarray:
-        """(frames, cells) worth of what each frame has measured of the surface nearest the query."""
-        filled, depths_m = (np.stack(each) for each in zip(*(_cells(cloud, grid) for cloud in clouds), strict=True))
-        front_m = np.where(filled > 0.5 * filled.max(0), depths_m, np.inf).min(0)
-        front_m[np.isinf(front_m)] = self.typical_depth_m
-        return filled * (depths_m < 1.3 * front_m) * self._worth(grid, indices, _cell_points(grid, front_m))
-
-    def _worth(self, grid: Camera, indices: np.ndarray, points_m: np.ndarray) -> np.ndarray:
-        """A view is worth less from another direction, and much less from further off, where sensors err most."""
-        places_m, ranges_m = self.poses[indices, :3, 3], np.linalg.norm(points_m - centre(grid), axis=1)
-        angles_rad = np.linalg.norm(places_m - centre(grid), axis=1)[:, None] / ranges_m
-        nearness = ranges_m / np.maximum(cdist(places_m, points_m), ranges_m)
-        return self.appeal[indices, None] * nearness**3 / (1 + (angles_rad / _HALF_WORTH_RAD) ** 2)
-
-
-def _cell_points(grid: Camera, depths_m: np.ndarray) -> np.ndarray:
-    return (pixel_rays(grid).reshape(-1, 3) * depths_m[:, None]) @ grid.world_from_camera[:3, :3].T + centre(grid)
-
-
-def _cells(cloud: _Cloud, grid: Camera) -> tuple[np.ndarray, np.ndarray]:
-    """For each cell of the query: the share that the cloud fills, and its depth there (infinite where it has none)."""
-    u, v, z = project_points(grid, cloud.points_m)
-    inside = (z > 1e-9) & (u > -0.5) & (u < grid.width - 0.5) & (v > -0.5) & (v < grid.height - 0.5)
-    cells, z = (np.rint(v[inside]) * grid.width + np.rint(u[inside])).astype(int), z[inside]
-    areas = cloud.areas_m2[inside] * grid.K[0, 0] * grid.K[1, 1] / z**2
-    filled, hits, total_m = (np.bincount(cells, each, grid.width * grid.height) for each in (areas, None, z))
-    return np.minimum(filled, 1), np.where(hits > 0, total_m / np.maximum(hits, 1), np.inf)
-
-
-def _cover(worth: np.ndarray, count: int) -> list[int]:
-    """Greedily take rows of (frames, cells) `worth`. A cell gains less from each further view. Ties take the first."""
-    held = np.zeros(worth.shape[1])
-    taken: list[int] = []
-    for _ in range(min(count, len(worth))):
-        gains = np.log(held + worth + 0.05).sum(1)
-        gains[taken] = -np.inf
-        taken.append(int(gains.argmax()))
-        held += worth[taken[-1]]
-    return taken
+        in_view = (u > 0) & (u < lens.width * z) & (v > 0) & (v < lens.height * z)
+        return in_view * worth(self.poses[pool], grid, points_m)

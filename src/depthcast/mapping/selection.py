@@ -4,51 +4,38 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from depthcast.geometry.camera import Camera, camera_distance, pixel_rays, relative_pose
-from depthcast.geometry.sampling import even_sample
+from depthcast.geometry.camera import Camera, resized_camera
 from depthcast.geometry.view import View
+from depthcast.mapping.coverage import GRID, POINTS, Cloud, cover, seen_worth, viewpoints
 
-_GRID, _SAMPLES = 10, 700
-_POINTS: WeakKeyDictionary[View, np.ndarray] = WeakKeyDictionary()
+_CLOUDS: WeakKeyDictionary[View, Cloud] = WeakKeyDictionary()
 
 
-def _points_m(view: View) -> np.ndarray:
-    """(N, 3) an even sample of the view's surface, in its camera's frame."""
-    if view not in _POINTS:
-        measured = np.flatnonzero(view.depth_m)
-        at = np.unravel_index(even_sample(measured, min(_SAMPLES, len(measured))), view.depth_m.shape)
-        _POINTS[view] = pixel_rays(view.camera)[at] * view.depth_m[at][:, None]
-    return _POINTS[view]
+def _cloud(view: View) -> Cloud:
+    if view not in _CLOUDS:
+        _CLOUDS[view] = Cloud.of(view.depth_m, view.camera)
+    return _CLOUDS[view]
 
 
 def best_views(views: Sequence[View], query: Camera, count: int) -> list[View]:
     """`count` views, in their own order: each in turn the one that adds most to what the query sees."""
     if len(views) <= count:
         return list(views)
-    worth = np.zeros((len(views), _GRID, _GRID))
-    for cells, view in zip(worth, views, strict=True):
-        pose, points_m = relative_pose(query, view.camera), _points_m(view)
-        points = (points_m @ pose[:3, :3].T + pose[:3, 3]) @ query.K.T
-        points = points[points[:, 2] > 0]
-        at = np.floor((points[:, :2] / points[:, 2:] + 0.5) / (query.width, query.height) * _GRID)
-        columns, rows = at[((at >= 0) & (at < _GRID)).all(1)].astype(int).T
-        cells[rows, columns] = 1
-        cells[:] = (cells + 1e-3) / (0.3 + camera_distance(query, view.camera, float(points_m[:, 2].mean())))
-    need = np.ones((_GRID, _GRID))
-    chosen: list[int] = []
-    for _ in range(count):
-        gains = (worth * need).sum((1, 2))
-        gains[chosen] = -1
-        chosen.append(int(gains.argmax()))
-        need[worth[chosen[-1]] > 0.01] *= 0.25
-    return [views[index] for index in sorted(chosen)]
+    clouds = [_cloud(view) for view in views]
+    poses = np.array([query.world_from_camera, *(cloud.world_from_camera for cloud in clouds)])
+    places = viewpoints(poses, clouds[0].median_depth_m)
+    left = np.argsort(cdist(places[:1], places[1:])[0], kind="stable")  # so that a tie goes to the nearer
+    for size, points, most in (((4, 3), 64, 3 * count), (GRID, POINTS, count)):  # a rough shortlist keeps it quick
+        if len(left) > most:
+            left = left[cover(seen_worth([clouds[i] for i in left], resized_camera(query, *size), points), most)]
+    return [views[index] for index in sorted(left)]
 
 
 def most_redundant(cameras: Sequence[Camera], scale_m: float) -> int:
     """The older of the two cameras that are most alike."""
-    poses = np.array([camera.world_from_camera for camera in cameras])
-    places = np.c_[(poses[:, :3, 3] - poses[0, :3, 3]) / scale_m, poses[:, :3, 2]]
-    gaps = ((places[:, None] - places) ** 2).sum(-1)
+    places = viewpoints(np.array([camera.world_from_camera for camera in cameras]), scale_m)
+    gaps = cdist(places, places)
     gaps[np.tril_indices(len(gaps))] = np.inf
     return int(gaps.argmin()) // len(gaps)
