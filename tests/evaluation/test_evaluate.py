@@ -12,10 +12,11 @@ from layouts.nerfstudio import write_nerfstudio
 
 import depthcast as dc
 from depthcast.evaluation import run
-from depthcast.evaluation.episodes import Episode, build_episodes, read_episodes
-from depthcast.evaluation.methods import Estimate, fitted
-from depthcast.evaluation.tables import terminal_table
-from depthcast.scoring.scores import LEVELS, average, score_query
+from depthcast.evaluation.episodes import build_episodes, read_episodes
+from depthcast.evaluation.methods import fitted
+from depthcast.evaluation.tables import summary_rows
+from depthcast.scoring.episodes import Episode
+from depthcast.scoring.scores import LEVELS, Estimate, average, score_query
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -74,14 +75,15 @@ def test_built_episodes_keep_queries_apart_and_where_they_claim(frames, tmp_path
     assert len(episodes) >= 2
     for episode in episodes:
         low, high = min(episode.inputs), max(episode.inputs)
-        assert episode.ahead and all(not low <= index <= high for index in episode.ahead)
+        ahead = set(episode.queries) - set(episode.between)
+        assert ahead and all(not low <= index <= high for index in ahead)
         assert all(low < index < high and index not in episode.inputs for index in episode.between)
     if length == 16:
-        assert episodes[0] == Episode([0, 1, 2, 5, 8, 10, 13], [14, 15], [4, 9])
+        assert episodes[0] == Episode((0, 1, 2, 5, 8, 10, 13), (14, 15, 4, 9), (4, 9))
 
 
 def test_a_stored_list_of_episodes_is_used(cli, folder, tmp_path):
-    assert read_episodes(FIXTURES / "episodes_v1.json", dc.load(folder))[1] == Episode([9, 7], [5], [])
+    assert read_episodes(FIXTURES / "episodes_v1.json", dc.load(folder))[1] == Episode((9, 7), (5,))
     shutil.copy(FIXTURES / "episodes_v1.json", folder / "episodes.json")
     assert cli("evaluate", folder, "--methods", "reproject", "--out", tmp_path / "out").code == 0
     (entry,) = json.loads((tmp_path / "out" / "evaluation.json").read_text())["captures"]
@@ -138,7 +140,7 @@ def test_the_json_keeps_every_field_of_version_1(frames, tmp_path):
     stored = json.loads((FIXTURES / "evaluation_v1.json").read_text())
     fresh = run.evaluate([dc.load(folder)], run.Settings(["reproject"], episodes=1)).record
     assert fresh["format_version"] == stored["format_version"] and names_in(stored) <= names_in(fresh)
-    assert f"{stored['mean']['reproject']['absrel']:.4f}" in terminal_table(stored)
+    assert f"{stored['mean']['reproject']['absrel']:.4f}" in summary_rows(stored)[1]
 
 
 def test_tsdf_finds_a_wall(frames):

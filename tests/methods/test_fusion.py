@@ -10,7 +10,7 @@ from depthcast.methods.published import exact
 from depthcast.methods.published.fusion import ARM_FEATURES, FusionTable, bin_indices, covered_pixels, load_table
 from depthcast.methods.published.fusion_fit import WEIGHT_GRID, FitQuery, fit_tables, pixel_weights
 from depthcast.methods.published.fusion_quantiles import StreamedQuantiles
-from depthcast.study.scores import mean_of, query_scores
+from depthcast.scoring.scores import Estimate, average, score_query
 from depthcast.support.errors import InputError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "study-v1" / "results" / "fusion_tables.json"
@@ -73,8 +73,8 @@ def test_pixel_weights_give_the_venue_mean():
         padded = [[*venue[0], blank], *venue[1:], [blank]]
         weighted = sum(w * abs_rel(q.pixels.r7_m, q.truth_m).sum() for q, w in pixel_weights(padded))
         assert weighted == pytest.approx(venue_mean(venue, FusionTable(arm="GEO_U", weights=[0])), rel=1e-6)
-        scores = [[query_scores([q.pixels.r7_m], q.truth_m, q.pixels.mask, q.pixels.mask) for q in e] for e in padded]
-        assert weighted == pytest.approx(mean_of([mean_of(episode) for episode in scores])[0, 0], rel=1e-9)
+        scores = [[score_query(Estimate(q.pixels.r7_m), q.truth_m, q.pixels.mask) for q in e] for e in venue]
+        assert weighted == pytest.approx(average([average(episode) for episode in scores])["absrel"], rel=1e-9)
 
 
 @pytest.mark.parametrize("arm", ["GEO_U", "KF_DIS", "KF_BASE", "KF_JEPA", "KF_FULL", "KALMAN"])

@@ -14,15 +14,12 @@ from studies import ARMS, ROOMS, cohort, direct_abs_rel, locked_study, result, r
 
 import depthcast as dc
 from depthcast.geometry.crop import published_frame
+from depthcast.methods.published import gaussian_state
 from depthcast.splat.lift import lift
-from depthcast.study import producers
-from depthcast.study.analysis import analyse
 from depthcast.study.folder import Study
-from depthcast.study.ledger import read_ledger
 from depthcast.study.locking import lock
 from depthcast.study.report import report_of, write_report
-from depthcast.study.teacher import TeacherAccess
-from depthcast.support.errors import InputError
+from depthcast.support.errors import InputError, UnavailableError
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "study-v1"
@@ -41,10 +38,10 @@ def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
     }
     more = "".join(table("arms", name=name, **arm) for name, (arm, _) in arms.items())
     more += table("arms", name="longer", method="ttt") + "options = { steps = 3 }\n"
-    runs, train = [], producers.train
-    monkeypatch.setattr(producers, "train", lambda *args, **options: runs.append(1) or train(*args, **options))
+    runs, train = [], gaussian_state.train
+    monkeypatch.setattr(gaussian_state, "train", lambda *args, **options: runs.append(1) or train(*args, **options))
     run_here(locked_study(tmp_path, more))
-    assert len(runs) == 6  # one an episode, whatever the number of arms
+    assert len(runs) == 12  # one an episode for all the arms that share it, and one for the longer arm
     venue, scores = result(tmp_path)["cohorts"]["confirm"]["venues"].popitem()
     frames = GeneratedCapture(int(venue.removeprefix("generated-")), 31, (24, 16), sensor="lidar")
     fused = {"method": "core-b", "steps": 2, "fusion": tmp_path / "results/fusion_tables.json", "fusion_arm": "KF_BASE"}
@@ -225,14 +222,6 @@ def test_a_protocol_saved_on_windows_locks_as_it_is(tmp_path):
     assert (tmp_path / "audit/protocol.locked.toml").read_bytes() == saved
 
 
-def test_the_stored_formats_open_and_give_the_stored_figures(tmp_path):
-    study = Study(shutil.copytree(FIXTURE, tmp_path / "study"))
-    assert len(study.records) == 2 and len(read_ledger(study.ledger)) == 4
-    again = json.loads(analyse(study, TeacherAccess(study), "test"))["cohorts"]["confirm"]["abs_rel"]["KF"]
-    stored = report_of(study)["analysis"]["cohorts"]["confirm"]["abs_rel"]["KF"]
-    assert again["all"] == pytest.approx(stored["all"], rel=1e-6)
-
-
 @pytest.mark.parametrize("file", ["protocol.toml", "ledger.jsonl", "audit/journal.jsonl"])
 def test_newer_formats_are_refused(tmp_path, cli, file):
     write_study(tmp_path)
@@ -255,9 +244,9 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
 
 def test_a_missing_gpu_stops_the_run_at_once(tmp_path, monkeypatch, cli):
     def no_gpu(*arguments, **options):
-        raise producers.UnavailableError("No GPU was found.")
+        raise UnavailableError("No GPU was found.")
 
-    monkeypatch.setattr(producers, "train", no_gpu)
+    monkeypatch.setattr(gaussian_state, "train", no_gpu)
     refused = cli("study", "run", locked_study(tmp_path), "--workers", 0)
     assert refused.code == 1 and refused.err.count("No GPU") == 1
     with pytest.raises(InputError, match="no analysis"):

@@ -12,6 +12,7 @@ from depthcast.study import run as running
 from depthcast.study.folder import Study, working_on
 from depthcast.study.journal import Journal
 from depthcast.study.locking import amend, lock
+from depthcast.study.provenance import code_record
 from depthcast.study.records import IntegrityError
 from depthcast.study.report import report_of
 from depthcast.study.sources import GeneratedScan
@@ -216,6 +217,16 @@ def test_other_code_is_refused_here_and_on_a_worker(after, monkeypatch, where):
     monkeypatch.setattr(f"{where}.code_record", lambda: other)
     with pytest.raises(IntegrityError, match="Changed code or model"):
         run_here(after("lock"))
+
+
+@pytest.mark.parametrize("place", ["cli/a.py", "export/a.py", "study/report.html", "weights/a.bin"])
+def test_the_lock_covers_every_file_wherever_it_lies(tmp_path, place):
+    (file := tmp_path / place).parent.mkdir()
+    hashes = set()
+    for text in "ab":
+        file.write_text(text)
+        hashes.add(code_record.__wrapped__(tmp_path)["sha256"])
+    assert len(hashes) == 2
 
 
 def test_analyses_that_differ_are_not_kept(after, monkeypatch):

@@ -10,9 +10,9 @@ from depthcast import Camera, Frame
 from depthcast.geometry.camera import pixel_rays
 from depthcast.geometry.crop import published_camera, published_frame
 from depthcast.scoring.episodes import published_episodes
+from depthcast.scoring.scores import Regions
 from depthcast.scoring.statistics import Comparison, bootstrap_interval, compare
 from depthcast.study.protocol import branch, parse_protocol
-from depthcast.study.scores import query_scores
 from depthcast.study.templates import template_text
 from depthcast.support.errors import InputError
 
@@ -74,8 +74,10 @@ def test_a_short_capture_has_no_episode():
 def test_scores_by_region():
     truth_m, depth_m = np.array([[2.0, 2, 2, 0]]), np.array([[2.2, 1.6, 3.2, 9]])
     near, covered = np.array([[True, True, False, True]]), np.array([[True, False, False, True]])
-    np.testing.assert_allclose(query_scores([depth_m], truth_m, near, covered), [[0.3, 0.15, 0.6, 0.1, 0.4]])
-    assert np.isnan(query_scores([depth_m], truth_m, near | True, covered)[0, 2])
+    regions = Regions(truth_m, {("near", "far"): near, ("covered", "uncovered"): covered})
+    expected = {"e": 0.3, "near_e": 0.15, "far_e": 0.6, "covered_e": 0.1, "uncovered_e": 0.4}
+    assert regions.means("e", regions.relative_errors(depth_m)) == pytest.approx(expected)
+    assert "far_e" not in Regions(truth_m, {("near", "far"): near | True}).means("e", np.ones(3))
 
 
 def test_the_bootstrap_is_the_published_one_and_sorts_venues():

@@ -20,7 +20,7 @@ for _command in (
     evaluate.evaluate,
 ):
     app.command()(_command)
-study.register(app)
+app.add_typer(study.app, name="study")
 app.add_typer(train.app, name="train")
 
 

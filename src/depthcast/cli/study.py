@@ -1,47 +1,42 @@
 """depthcast study: init, lock, run, amend, verify and report."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+from depthcast.cli.terminal import print_table, progress_bar
 
 if TYPE_CHECKING:
     from depthcast.study.folder import Study
 
 Folder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder, which holds protocol.toml.")]
-Template = StrEnum("Template", {name: name for name in ("small", "kfuse", "kfuse-generated")})  # type: ignore[misc]
-Until = StrEnum("Until", ("predict", "fit", "confirm"))
-DeviceName = StrEnum("DeviceName", ("cpu", "cuda"))
+Template = Literal["small", "kfuse", "kfuse-generated"]
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Compare methods on many venues, under a protocol that is locked before any result.",
+)
 
 
-def register(app: typer.Typer) -> None:
-    study = typer.Typer(
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        help="Compare methods on many venues, under a protocol that is locked before any result.",
-    )
-    for command in (init, lock, run, amend, verify, report):
-        study.command()(command)
-    app.add_typer(study, name="study")
-
-
+@app.command()
 def init(
     folder: Folder,
     template: Annotated[
         Template,
         typer.Option(help="small: generated rooms, minutes. kfuse: ARKitScenes. kfuse-generated: KFUSE, no download."),
-    ] = Template["small"],
+    ] = "small",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a protocol that is not locked.")] = False,
 ) -> None:
     """Write a protocol to start from."""
     from depthcast.study.templates import write_template
 
-    path = write_template(folder, template.value, overwrite)
+    path = write_template(folder, template, overwrite)
     print(f"Wrote {path}. Edit it, then run: depthcast study lock {folder}")
 
 
+@app.command()
 def lock(folder: Folder) -> None:
     """Split the cohorts, and pin the protocol, the code and the models."""
     from depthcast.study import locking
@@ -50,6 +45,7 @@ def lock(folder: Folder) -> None:
     print(f"Locked. Next: depthcast study run {folder}")
 
 
+@app.command()
 def run(
     folder: Folder,
     workers: Annotated[
@@ -59,8 +55,8 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on Dask: the scheduler's address, or its .json file.")
     ] = None,
-    device: Annotated[DeviceName, typer.Option(help="Where TTT runs.")] = DeviceName.cpu,
-    until: Annotated[Until, typer.Option(help="Stop after this stage.")] = Until.confirm,
+    device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where TTT runs.")] = "cpu",
+    until: Annotated[Literal["predict", "fit", "confirm"], typer.Option(help="Stop after this stage.")] = "confirm",
     accept_failures: Annotated[
         bool, typer.Option("--accept-failures", help="Go on without episodes that fail, and report them.")
     ] = False,
@@ -70,14 +66,17 @@ def run(
         raise typer.BadParameter("--workers sets local processes, so it cannot go with --scheduler.")
     from depthcast.study import run as running
 
-    execution = running.Execution(device.value, workers, scheduler, _say, _count)  # type: ignore[arg-type]
-    study = running.run(folder, execution, until.value, accept_failures)  # type: ignore[arg-type]
-    if until == Until.confirm:
+    with progress_bar() as progress:
+        study = running.run(
+            folder, running.Execution(device, workers, scheduler, _say, progress), until, accept_failures
+        )
+    if until == "confirm":
         _report(study, None, overwrite=True)
     else:
-        print(f"Stopped after the stage {until.value}. To go on: depthcast study run {folder}")
+        print(f"Stopped after the stage {until}. To go on: depthcast study run {folder}")
 
 
+@app.command()
 def amend(folder: Folder, reason: Annotated[str, typer.Option(help="What changed, and why.")]) -> None:
     """Record text appended to the protocol, or a change of code or model."""
     from depthcast.study import locking
@@ -87,6 +86,7 @@ def amend(folder: Folder, reason: Annotated[str, typer.Option(help="What changed
     print(f"Recorded audit/amendment_{len(study.records) - 1}.json. It concerns:", *study.records[-1]["concerns"])
 
 
+@app.command()
 def verify(folder: Folder) -> None:
     """Check every hash, and compute the results again."""
     from depthcast.study import verify as verifying
@@ -95,6 +95,7 @@ def verify(folder: Folder) -> None:
         print(line, flush=True)
 
 
+@app.command()
 def report(
     folder: Folder,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: the study's results folder]")] = None,
@@ -110,14 +111,6 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _count(done: int, total: int) -> None:
-    """One line that redraws on a terminal, and a line for each tenth in a log."""
-    if sys.stderr.isatty():
-        print(f"\r  {done} of {total} episodes", end="\n" if done == total else "", file=sys.stderr, flush=True)
-    elif done and 10 * done // total > 10 * (done - 1) // total:
-        _say(f"  {done} of {total} episodes")
-
-
 def _print_plan(study: "Study") -> None:
     for cohort in study.protocol.cohorts:
         print(f"{cohort.name}: {len(study.venues(cohort.name))} venues, role {cohort.role}")
@@ -127,7 +120,15 @@ def _print_plan(study: "Study") -> None:
 
 
 def _report(study: "Study", out: Path | None, overwrite: bool) -> None:
-    from depthcast.study.report import summary_lines, write_report
+    from depthcast.study.report import cautions, contrast_label, interval_text, write_report
 
     contents, page = write_report(study, out or study.folder / "results", overwrite)
-    print(*summary_lines(contents), f"Report: {page}", sep="\n")
+    rows = [["contrast", "cohort", "mean [95% interval]", "verdict"]]
+    for each in contents["analysis"]["contrasts"]:
+        label = contrast_label(each).replace("−", "-")  # not every terminal's encoding has the minus sign
+        verdict = each["verdict"] + " (descriptive)" * (each["role"] != "confirm")
+        rows.append([label, each["cohort"], interval_text(each), verdict])
+    if rows[1:]:
+        print_table(rows)
+    outcome = contents["analysis"]["outcome"]
+    print(*cautions(contents), *[f"Outcome: {outcome}"] * bool(outcome), f"Report: {page}", sep="\n")

@@ -1,38 +1,37 @@
 """Which frames are fitted, and which are predicted."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
 
 from depthcast.captures.capture import Capture
 from depthcast.captures.io.entries import entry_at
 from depthcast.captures.io.text import read_json
 from depthcast.geometry.sampling import evenly
 from depthcast.scoring import episodes as published
-from depthcast.support.errors import InputError, LimitError
+from depthcast.scoring.episodes import Episode
+from depthcast.support.errors import InputError, LimitError, require_known_format
 from depthcast.support.limits import MAX_FIT_FRAMES
 
 FILE_NAME = "episodes.json"
 FILE_VERSION = 1
-KINDS = ("ahead", "between")
 DEFAULT_COUNT = 8
 _INPUTS = (*published.CONTEXTS[0], *published.STREAM)
 _BETWEEN = (4, 9)
 
 
-@dataclass(frozen=True)
-class Episode:
-    """Indices into a capture. Queries lie `ahead` of the last input in time, or `between` inputs."""
+class _Listed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
-    inputs: list[int]
-    ahead: list[int]
-    between: list[int]
+    inputs: list[StrictInt] = []
+    ahead: list[StrictInt] = []
+    between: list[StrictInt] = []
 
-    @property
-    def queries(self) -> list[tuple[str, int]]:
-        return [(kind, index) for kind in KINDS for index in getattr(self, kind)]
+
+def _episode(inputs: Sequence[int], ahead: Sequence[int], between: Sequence[int]) -> Episode:
+    return Episode(tuple(inputs), (*ahead, *between), tuple(between))
 
 
 def episodes_of(capture: Capture, most: int | None = None) -> tuple[list[Episode], str]:
@@ -46,24 +45,22 @@ def episodes_of(capture: Capture, most: int | None = None) -> tuple[list[Episode
 
 def read_episodes(file: Path, capture: Capture) -> list[Episode]:
     content = read_json(entry_at(file))
-    if (version := content.get("format_version", FILE_VERSION)) != FILE_VERSION:
-        raise InputError(f"{file} has format version {version!r:.20}, not {FILE_VERSION}. Upgrade depthcast.")
+    require_known_format(file, content.get("format_version", FILE_VERSION), FILE_VERSION)
     entries = content.get("episodes")
     if not isinstance(entries, list) or not entries:
         raise InputError(f'{file} has no list of "episodes". Add one, or remove the file to have episodes built.')
-    return [_episode(entry, f"{file}, episode {number}", capture) for number, entry in enumerate(entries)]
+    return [_checked(entry, f"{file}, episode {number}", capture) for number, entry in enumerate(entries)]
 
 
-def _episode(entry: Any, where: str, capture: Capture) -> Episode:
-    roles = ("inputs", *KINDS)
-    if not isinstance(entry, dict) or entry.keys() - set(roles):
-        raise InputError(f'{where} is not of the form {{"inputs": [...], "ahead": [...], "between": [...]}}. Mend it.')
-    for role in roles:
-        indices = entry.setdefault(role, [])
-        if not isinstance(indices, list) or not all(type(each) is int and 0 <= each < len(capture) for each in indices):
-            raise InputError(f'{where}: "{role}" must list indices from 0 to {len(capture) - 1}. Mend it.')
-    episode = Episode(**entry)
-    queries = [index for _, index in episode.queries]
+def _checked(entry: object, where: str, capture: Capture) -> Episode:
+    cure = f"Give indices from 0 to {len(capture) - 1}."
+    try:
+        episode = _episode(**dict(_Listed.model_validate(entry)))
+    except ValidationError:
+        raise InputError(f'{where} is not of the form {{"inputs": [], "ahead": [], "between": []}}. {cure}') from None
+    queries = episode.queries
+    if outside := [index for index in (*episode.inputs, *queries) if not 0 <= index < len(capture)]:
+        raise InputError(f"{where}: the capture has no frame {outside[0]}. {cure}")
     if not episode.inputs or not queries:
         raise InputError(f"{where} needs at least one input and one query. Add them.")
     if len(episode.inputs) > MAX_FIT_FRAMES:
@@ -97,11 +94,11 @@ def build_episodes(capture: Capture, most: int) -> list[Episode]:
     episodes = []
     for number, start in enumerate(np.linspace(0, len(usable) - 1 - steps * stride, count).astype(int)):
         picks = usable[start::stride][: published.PICKS].tolist()[:: -1 if number % 2 else 1]
-        episodes.append(Episode(*([picks[i] for i in role] for role in (_INPUTS, published.QUERIES, _BETWEEN))))
+        episodes.append(_episode(*([picks[i] for i in role] for role in (_INPUTS, published.QUERIES, _BETWEEN))))
     return episodes
 
 
 def _short_episode(frames: list[int]) -> Episode:
     *earlier, last = frames
     between = [earlier.pop(len(earlier) // 2)] if len(earlier) > 2 else []
-    return Episode(evenly(np.array(earlier), len(_INPUTS)), [last], between)
+    return _episode(evenly(np.array(earlier), len(_INPUTS)), [last], between)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.evaluation.methods import Estimate
 from depthcast.export.images import as_bytes
 from depthcast.export.panels import ERROR_SCALE, FILLED_RGB, Panel, Scale, depth_scale, error_panel
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import view_of
+from depthcast.scoring.scores import Estimate
 
 _SIDE_PX = 320
 

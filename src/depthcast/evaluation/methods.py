@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from depthcast.geometry.camera import Camera, centre, invert_pose, pixel_rays, ray_lengths
+from depthcast.geometry.camera import Camera, centre, pixel_rays, ray_lengths
 from depthcast.geometry.fill import harmonic_fill
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.rigid import invert_pose
 from depthcast.methods import table
-from depthcast.methods.published.exact import NO_HIT_M
+from depthcast.methods.published.shared_run import published_method
+from depthcast.methods.settings import NO_HIT_M
 from depthcast.scene.scene import fit
 from depthcast.scoring.scores import Estimate
 from depthcast.support.errors import InputError, UnavailableError
 from depthcast.support.extras import require
 
-NAMES = (*table.NAMES, "tsdf")
-TRAINED = ("ttt", "core-b")
+TRAINED = [name for name in table.NAMES if (_method := published_method(name)) and _method.trains]
 _VOXELS_A_DEPTH, _TRUNCATION_VOXELS = 400, 8.0
 
 
@@ -27,26 +28,23 @@ Predictor = Callable[[Camera], Estimate]
 
 def default_methods() -> tuple[list[str], list[str]]:
     """The methods to compare when none are named, and a warning if Open3D is there but broken."""
+    methods = [table.DEFAULT, "reproject"]
     try:
-        if find_spec("open3d") and _open3d():
-            return ["auto", "reproject", "tsdf"], []
+        return methods + ["tsdf"] * bool(find_spec("open3d") and _open3d()), []
     except UnavailableError as error:
-        return ["auto", "reproject"], [f"Leaving out tsdf. {error}"]
-    return ["auto", "reproject"], []
+        return methods, [f"Leaving out tsdf. {error}"]
 
 
-def fitted(method: str, frames: Sequence[Frame], steps: int | None, device: str) -> tuple[Predictor, list[str]]:
+def fitted(method: str, frames: Sequence[Frame], steps: int | None, device: Any) -> tuple[Predictor, list[str]]:
     """What predicts from these frames, and the fit's warnings."""
-    if method == "tsdf":
-        return _tsdf(frames), []
-    settings: dict[str, Any] = {"method": method, "device": device, "steps": steps if method in TRAINED else None}
-    scene = fit(frames, **settings)
+    if method in _BASELINES:
+        return _BASELINES[method](frames), []
+    scene = fit(frames, method, steps=steps, device=device)
 
     def predict(camera: Camera) -> Estimate:
         prediction = scene.predict(camera)
-        if prediction.uncertainty is None:
-            return Estimate(prediction.depth)
-        return Estimate(prediction.depth, prediction.uncertainty, prediction.interval)
+        interval = None if prediction.uncertainty is None else prediction.interval
+        return Estimate(prediction.depth, prediction.uncertainty, interval)
 
     return predict, scene.warnings
 
@@ -99,3 +97,7 @@ def _tsdf(frames: Sequence[Frame]) -> Predictor:
         return Estimate(1 / harmonic_fill(1 / np.where(hit, depth_m, 1), hit), ndimage.distance_transform_edt(~hit))
 
     return predict
+
+
+_BASELINES = {"tsdf": _tsdf}
+NAMES = (*table.NAMES, *_BASELINES)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.evaluation.episodes import Episode, episodes_of
+from depthcast.evaluation.episodes import episodes_of
 from depthcast.evaluation.examples import Example, example_of
-from depthcast.evaluation.methods import Estimate, fitted
+from depthcast.evaluation.methods import fitted
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import view_of
 from depthcast.methods.published.exact import reproject
 from depthcast.scoring import scores
+from depthcast.scoring.episodes import Episode
+from depthcast.scoring.scores import Estimate
 from depthcast.support.costs import timed
 from depthcast.support.errors import InputError
 from depthcast.support.threads import thread_count
@@ -103,12 +105,12 @@ def _names(captures: Sequence[Capture]) -> list[str]:
 def _run_episode(capture: Capture, episode: Episode, settings: Settings, tally: _Tally, cold: set[str]) -> None:
     inputs = [capture[index] for index in episode.inputs]
     if not any(_has_depth(frame) for frame in inputs):
-        tally.warnings[f"Left out the episode with inputs {episode.inputs}: they have no valid depth."] = None
+        tally.warnings[f"Left out the episode with inputs {list(episode.inputs)}: they have no valid depth."] = None
         return
     queries = []
-    for kind, index in episode.queries:
+    for index in episode.queries:
         if _has_depth(frame := capture[index]):
-            queries.append((kind, index, frame))
+            queries.append((episode.kind_of(index), index, frame))
         else:
             tally.warnings[f"Left out the query {index}: it has no valid depth to score against."] = None
     if not queries:
@@ -142,7 +144,7 @@ def _run_episode(capture: Capture, episode: Episode, settings: Settings, tally: 
     for method, mean in means.items():
         tally.means[method].append(mean)
     plain = {method: scores.numbers_only(mean) for method, mean in means.items()}
-    tally.episodes.append({"inputs": episode.inputs, "scores": plain, "queries": entries})
+    tally.episodes.append({"inputs": list(episode.inputs), "scores": plain, "queries": entries})
 
 
 def _has_depth(frame: Frame) -> bool:

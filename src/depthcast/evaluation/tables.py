@@ -1,5 +1,6 @@
 """The columns of the scores, and their table for the terminal."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,11 @@ class Column:
 
     def text(self, scores: Scores) -> str:
         return f"{scores[self.score]:.{self.digits}f}" if self.score in scores else "-"
+
+    def is_best(self, scores: Scores, rivals: Iterable[Scores]) -> bool:
+        """As printed, so that two equal figures are marked alike. Where all are equal, none is."""
+        merits = {self.text(each): self.better * each[self.score] for each in rivals if self.score in each}
+        return bool(self.better) and len(merits) > 1 and self.text(scores) == max(merits, key=merits.__getitem__)
 
 
 def accuracy_columns(prefix: str = "") -> list[Column]:
@@ -43,7 +49,7 @@ def groups(record: dict[str, Any]) -> list[tuple[str, dict[str, Scores]]]:
     return [*named, ("mean", record["mean"])] if len(named) > 1 else named
 
 
-def terminal_table(record: dict[str, Any]) -> str:
+def summary_rows(record: dict[str, Any]) -> list[list[str]]:
     columns = [
         Column("absrel", "absrel"),
         *REGION_COLUMNS,
@@ -55,8 +61,4 @@ def terminal_table(record: dict[str, Any]) -> str:
     rows = [["capture", "method", *(column.title for column in columns)]]
     for name, by_method in groups(record):
         rows += [[name, method, *(column.text(each) for column in columns)] for method, each in by_method.items()]
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(f"{cell:{'<' if place < 2 else '>'}{widths[place]}}" for place, cell in enumerate(row))
-        for row in rows
-    )
+    return rows

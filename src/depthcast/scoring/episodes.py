@@ -24,6 +24,10 @@ class Episode:
 
     inputs: tuple[int, ...]  # context, then stream
     queries: tuple[int, ...]
+    between: tuple[int, ...] = ()  # those queries that lie between inputs in time; the others lie ahead
+
+    def kind_of(self, query: int) -> str:
+        return "between" if query in self.between else "ahead"
 
 
 class Listing(Protocol):

@@ -1,6 +1,6 @@
 """The scores of one query, and their averages. docs/evaluate.md defines each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,18 +20,47 @@ class Estimate:
     interval: Callable[[float], tuple[np.ndarray, np.ndarray]] | None = None
 
 
+class Regions:
+    """The pixels with valid truth, split in two by each mask. A split's key names its true side, then its false one."""
+
+    def __init__(self, truth_m: np.ndarray, splits: Mapping[tuple[str, str], np.ndarray]) -> None:
+        self.valid = truth_m > 0
+        self.true_m = truth_m[self.valid].astype(np.float64)
+        # A pixel's class has one bit for each mask, so that one pass over the pixels serves every region.
+        self._classes, every = np.zeros(len(self.true_m), np.intp), np.arange(2 ** len(splits))
+        self._members = {"": every >= 0}
+        for bit, ((inside, outside), mask) in zip(reversed(range(len(splits))), splits.items(), strict=True):
+            self._classes += mask[self.valid] * 2**bit
+            self._members |= {f"{inside}_": every & 2**bit > 0, f"{outside}_": every & 2**bit == 0}
+        self._counts = np.bincount(self._classes, minlength=len(every))
+
+    def means(self, name: str, values: np.ndarray) -> Scores:
+        """As NAME over all pixels, and as REGION_NAME over each region that has some."""
+        sums = np.bincount(self._classes, values, len(self._counts))
+        return {
+            region + name: float((sums * member).sum() / count)
+            for region, member in self._members.items()
+            if (count := self._counts[member].sum())
+        }
+
+    def relative_errors(self, depth_m: np.ndarray) -> np.ndarray:
+        return np.abs(depth_m[self.valid] - self.true_m) / self.true_m
+
+
 def score_query(estimate: Estimate, truth_m: np.ndarray, observed: np.ndarray) -> Scores:
     """Over the pixels with valid truth, of which there must be some. A region with none has no scores."""
-    valid = truth_m > 0
-    depth_m, true_m, seen = estimate.depth_m[valid].astype(np.float64), truth_m[valid], observed[valid]
-    scores: Scores = _accuracy(depth_m, true_m) | {"observed_share": float(seen.mean())}
-    for region, mask in (("observed", seen), ("unobserved", ~seen)):
-        if mask.any():
-            scores |= {f"{region}_{name}": value for name, value in _accuracy(depth_m[mask], true_m[mask]).items()}
+    regions = Regions(truth_m, {("observed", "unobserved"): observed})
+    valid, true_m, errors = regions.valid, regions.true_m, regions.relative_errors(estimate.depth_m)
+    scores = regions.means("absrel", errors) | {"observed_share": float(observed[valid].mean())}
+    scores |= {name: mean**0.5 for name, mean in regions.means("rmse_m", (errors * true_m) ** 2).items()}
+    scores |= regions.means("within5", errors < 0.05)
+    ratios = estimate.depth_m[valid] / true_m
+    for power in (1, 2, 3):
+        scores |= regions.means(f"delta{power}", (ratios < 1.25**power) & (ratios > 1.25**-power))
     if estimate.doubt is None:
         return scores
 
-    errors, doubt = np.abs(depth_m - true_m) / true_m, estimate.doubt[valid]
+    doubt = estimate.doubt[valid]
     # Equal doubts are taken in a fixed random order, so that their place in the image earns nothing.
     chance = np.random.default_rng(0).permutation(len(errors))
     ranked = chance[np.argsort(doubt[chance], kind="stable")]
@@ -43,25 +72,16 @@ def score_query(estimate: Estimate, truth_m: np.ndarray, observed: np.ndarray) -
         if len(ranked) >= _BINS:
             scores[name] = [float(values[tenth].mean()) for tenth in np.array_split(ranked, _BINS)]
     scores["claimed"] = float(doubt.mean())
-    scores["coverage"] = []
-    for level in LEVELS:
-        low_m, high_m = (bound[valid].astype(np.float64) for bound in estimate.interval(level))
-        miss = np.log(np.clip(true_m, low_m, high_m) / true_m)
-        scores["coverage"].append(float(np.mean(miss == 0)))
-        if level == 0.9:
-            scores["cover90"] = scores["coverage"][-1]
-            scores["score90"] = float(np.mean(np.log(high_m / low_m) + 20 * np.abs(miss)))
-    return scores
+    bounds_m = {level: [bound[valid] for bound in estimate.interval(level)] for level in LEVELS}
+    scores["coverage"] = [float(np.mean((low_m <= true_m) & (true_m <= high_m))) for low_m, high_m in bounds_m.values()]
+    return scores | interval_scores(bounds_m[0.9][0], bounds_m[0.9][1], true_m)
 
 
-def _accuracy(depth_m: np.ndarray, true_m: np.ndarray) -> Scores:
-    errors, ratios = np.abs(depth_m - true_m) / true_m, np.maximum(depth_m / true_m, true_m / depth_m)
-    return {
-        "absrel": float(errors.mean()),
-        "rmse_m": float(np.sqrt(np.mean((depth_m - true_m) ** 2))),
-        "within5": float(np.mean(errors < 0.05)),
-        **{f"delta{power}": float(np.mean(ratios < 1.25**power)) for power in (1, 2, 3)},
-    }
+def interval_scores(low_m: np.ndarray, high_m: np.ndarray, true_m: np.ndarray) -> Scores:
+    """Of a 90% interval, at pixels that all have truth."""
+    miss = np.log(np.clip(true_m, low_m, high_m) / true_m)
+    width = np.log(high_m / low_m, dtype=np.float64)
+    return {"cover90": float(np.mean(miss == 0)), "score90": float(np.mean(width + 20 * np.abs(miss)))}
 
 
 def _sparsification(errors: np.ndarray, ranked: np.ndarray, chance: np.ndarray) -> Scores:
@@ -79,7 +99,9 @@ def _sparsification(errors: np.ndarray, ranked: np.ndarray, chance: np.ndarray) 
 def average(rows: Sequence[Scores]) -> Scores:
     """With equal weights, each score over the rows that have it. `ause` is the ratio of the averaged areas."""
     names = dict.fromkeys(name for row in rows for name in row if name != "ause")
-    mean = {name: np.mean([row[name] for row in rows if name in row], axis=0).tolist() for name in names}
+    columns = {name: [row[name] for row in rows if name in row] for name in names}
+    # Summed strictly in order: stored studies must give the same bytes again.
+    mean = {name: (np.cumsum(values, axis=0)[-1] / len(values)).tolist() for name, values in columns.items()}
     if mean.get("ause_chance_area", 0) > 0:
         mean["ause"] = mean["ause_area"] / mean["ause_chance_area"]
     return mean

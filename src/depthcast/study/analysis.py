@@ -6,20 +6,19 @@ from dataclasses import asdict
 
 import numpy as np
 
-from depthcast.methods.published import exact
 from depthcast.methods.published.fusion import TABLES_VERSION, CoveredPixels, FusionTable, covered_pixels
 from depthcast.methods.published.fusion_fit import FitQuery, fit_tables
+from depthcast.methods.published.shared_run import Layers, depth_of
 from depthcast.scoring.episodes import Episode
+from depthcast.scoring.scores import Regions, Scores, average
 from depthcast.scoring.statistics import compare
 from depthcast.study.folder import Study
-from depthcast.study.producers import Layers
 from depthcast.study.protocol import Arm, Contrast, branch
 from depthcast.study.records import Record, digest, encode, sha256
-from depthcast.study.scores import REGIONS, mean_of, query_scores
 from depthcast.study.seals import SealedCohort
 from depthcast.study.teacher import TeacherAccess
 
-_METHOD_LAYERS = {"reproject": "R7", "cache": "OFF", "ttt": "FULL"}
+_REGIONS = {"all": "absrel"} | {region: f"{region}_absrel" for region in ("near", "far", "covered", "uncovered")}
 _Episodes = list[list[tuple[Layers, np.ndarray]]]  # each query's layers and truth
 
 
@@ -92,9 +91,7 @@ def arm_depth(arm: Arm, layers: Layers, pixels: CoveredPixels, tables: dict[str,
         return layers[f"arm-{arm.name}"]
     if arm.fusion:
         return tables[arm.fusion].fuse(pixels)
-    if arm.method == "core-b":
-        return exact.core_b(layers["R7"], layers["FULL"])
-    return layers[arm.action or _METHOD_LAYERS[str(arm.method)]]
+    return layers[arm.action] if arm.action else depth_of(str(arm.method), layers)
 
 
 def _score_cohort(
@@ -102,14 +99,17 @@ def _score_cohort(
 ) -> Record:
     arms = study.protocol.arms
 
-    def score(layers: Layers, truth_m: np.ndarray) -> np.ndarray:
+    def score(layers: Layers, truth_m: np.ndarray) -> dict[str, Scores]:
         pixels = _covered(layers)
-        depths_m = [arm_depth(arm, layers, pixels, tables) for arm in arms]
-        return query_scores(depths_m, truth_m, layers["NEAR7"], pixels.mask)
+        regions = Regions(truth_m, {("near", "far"): layers["NEAR7"], ("covered", "uncovered"): pixels.mask})
+        errors = {arm.name: regions.relative_errors(arm_depth(arm, layers, pixels, tables)) for arm in arms}
+        return {name: regions.means("absrel", each) for name, each in errors.items()}
 
-    def by_arm(scores: np.ndarray) -> Record:
-        rows = ([None if np.isnan(value) else float(value) for value in row] for row in scores)
-        return {arm.name: dict(zip(REGIONS, row, strict=True)) for arm, row in zip(arms, rows, strict=True)}
+    def mean_of(rows: Collection[dict[str, Scores]]) -> dict[str, Scores]:
+        return {arm.name: average([row[arm.name] for row in rows]) for arm in arms}
+
+    def by_arm(scores: dict[str, Scores]) -> Record:
+        return {arm: {region: own.get(name) for region, name in _REGIONS.items()} for arm, own in scores.items()}
 
     venues, queries, without_truth = {}, 0, []
     for venue, episodes in _venues(study, teacher, cohort, purpose):
@@ -124,7 +124,7 @@ def _score_cohort(
         "queries": queries,
         "failures": sealed.failures,
         "without_truth": without_truth,
-        "abs_rel": by_arm(mean_of(list(venues.values()) or [np.full((len(arms), len(REGIONS)), np.nan)])),
+        "abs_rel": by_arm(mean_of(venues.values())),
         "venues": {venue: by_arm(scores) for venue, scores in venues.items()},
     }
 

@@ -4,8 +4,9 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
 
 from depthcast.scoring.episodes import Episode, published_episodes
 from depthcast.study.protocol import MAX_VENUES, Cohort, Protocol, Source
@@ -14,18 +15,12 @@ from depthcast.study.sources import Scan, locations, open_scan, real_place
 from depthcast.support.errors import InputError, LimitError
 
 
-@dataclass(frozen=True)
-class Venue:
+class Venue(BaseModel, frozen=True):
     id: str
     scan: str  # the name of the one scan that is used
     location: str
-    episodes: tuple[Episode, ...]
-    listing_sha256: str  # of the names and cameras of the episodes' frames
-
-    @classmethod
-    def from_record(cls, record: Record) -> "Venue":
-        episodes = tuple(Episode(tuple(each["inputs"]), tuple(each["queries"])) for each in record["episodes"])
-        return cls(record["id"], record["scan"], record["location"], episodes, record["listing_sha256"])
+    episodes: tuple[Episode, ...] = ()
+    listing_sha256: str = ""  # of the names and cameras of the episodes' frames
 
     @property
     def slug(self) -> str:
@@ -125,13 +120,13 @@ class _Pool:
     def _planned(self, name: str, cohort: Cohort) -> Venue | None:
         """The venue's first scan that is long enough. A protected venue gets no episode, so no image is touched."""
         for location in self._locations.get(name, []):
-            venue = Venue(name, _scan_name(self._source, location), location, (), "")
+            venue = Venue(id=name, scan=_scan_name(self._source, location), location=location)
             if cohort.role == "protected":
                 return venue
             try:
                 scan = open_scan(self._source, self._folder, location)
                 episodes = tuple(published_episodes(scan, self._source.strides))
-                return replace(venue, episodes=episodes, listing_sha256=listing_sha256(scan, episodes))
+                return venue.model_copy(update={"episodes": episodes, "listing_sha256": listing_sha256(scan, episodes)})
             except InputError as error:
                 self._skip(location, str(error))
         return None

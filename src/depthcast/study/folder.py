@@ -56,7 +56,7 @@ class Study:
         self.text = "".join(record["text"] for record in self.records)
         self.protocol = parse_protocol(self.text, folder / PROTOCOL)
         self.planned = {
-            cohort: [Venue.from_record(venue) for venue in venues]
+            cohort: [Venue(**venue) for venue in venues]
             for record in self.records
             for cohort, venues in record["cohorts"].items()
         }

@@ -1,14 +1,12 @@
 """Locking a protocol, and amending it afterwards."""
 
 import uuid
-from dataclasses import asdict
 from pathlib import Path
 
 from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, plan_cohorts, reopen, require_unseen
 from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
 from depthcast.study.journal import Journal
-from depthcast.study.producers import require_fit_options
 from depthcast.study.protocol import Protocol, parse_protocol
 from depthcast.study.provenance import code_record, model_records
 from depthcast.study.records import IntegrityError, Record, encode, now, sha256
@@ -61,8 +59,6 @@ def amend(path: Path, reason: str) -> Study:
 
 
 def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]]) -> Record:
-    for arm in protocol.arms:
-        require_fit_options(arm)
     models, seen = model_records(protocol, folder)
     cohorts, skipped = plan_cohorts(protocol, folder, planned)
     require_unseen(planned | cohorts, seen)
@@ -70,7 +66,7 @@ def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Ve
     for exclusion in protocol.exclusions:
         if exclusion.venue not in known:
             raise InputError(f"The excluded venue {exclusion.venue!r} is in no cohort. Use an id from episodes.json.")
-    members = {name: [asdict(venue) for venue in venues] for name, venues in cohorts.items()}
+    members = {name: [venue.model_dump(exclude_defaults=True) for venue in venues] for name, venues in cohorts.items()}
     return {
         "time": now(),
         "text": text,
@@ -83,8 +79,7 @@ def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Ve
 
 def _record(folder: Path, journal: Journal, protocol: Protocol, record: Record, event: str, file: str) -> None:
     cohorts = [
-        (protocol.cohort(name), [Venue.from_record(venue) for venue in venues])
-        for name, venues in record["cohorts"].items()
+        (protocol.cohort(name), [Venue(**venue) for venue in venues]) for name, venues in record["cohorts"].items()
     ]
     identity = {"study_id": record["study_id"], "study": protocol.name}
     ledger.enter(folder / Path(protocol.ledger).expanduser(), identity, cohorts, "locked")
@@ -107,10 +102,14 @@ def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]
     """Worked out from the change itself, so that nobody has to declare it."""
     old = study.protocol
     every, held_out = new.named("fit", "confirm", "describe"), new.named("confirm", "describe")
-    predicting_changed = record["code"]["predicting_sha256"] != study.code["predicting_sha256"]
-    if new.arms != old.arms or record["models"] != study.models or predicting_changed:
+    # A method's network comes with depthcast. Once truth is read, seals outlast an upgrade; before, they are remade.
+    upgraded = record["code"] != study.code
+    shipped = {f"arm {arm.name}" for arm in old.arms if arm.method and upgraded}
+    if new.arms != old.arms or any(
+        record["models"].get(name) != study.models[name] for name in study.models.keys() - shipped
+    ):
         return every
-    concerned = set(held_out) if record["code"] != study.code else set()
+    concerned = set(held_out if study.journal.all("open") else every) if upgraded else set()
     for cohort in new.cohorts[len(old.cohorts) :]:
         concerned |= set(every) if cohort.role == "fit" else {cohort.name}
     for contrast in new.contrasts[len(old.contrasts) :]:

@@ -4,7 +4,6 @@ An episode has one *product* for each thing that is computed: "state" (R7, and t
 "jepa" (log P), and "arm-NAME" for each arm that needs a computation of its own.
 """
 
-import inspect
 import io
 import os
 import sys
@@ -21,27 +20,22 @@ import numpy as np
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
-from depthcast.geometry.view import View, view_of
-from depthcast.methods.auto.model import load_auto_model
-from depthcast.methods.published import exact
-from depthcast.methods.published.method import CORE_B
+from depthcast.geometry.view import view_of
+from depthcast.methods.published.shared_run import Layers, shared_layers
 from depthcast.methods.settings import Settings
 from depthcast.scene.scene import fit
-from depthcast.splat.devices import Device, make_renderer
-from depthcast.splat.gaussians import Gaussians
-from depthcast.splat.lift import lift
-from depthcast.splat.ttt import train
+from depthcast.splat.devices import Device
 from depthcast.study.audit import audited
 from depthcast.study.cohorts import Venue, reopen
 from depthcast.study.gpus import claim_gpu
 from depthcast.study.protocol import Arm, Source, StudySettings
-from depthcast.study.provenance import FILE_OPTIONS, code_record, jepa_of, load_function, module_sha256
+from depthcast.study.provenance import arm_models, code_record, fit_options, jepa_of, load_function
 from depthcast.study.records import IntegrityError, Record
 from depthcast.study.sources import query_camera
 from depthcast.support.costs import peak_memory_mb, timed
 from depthcast.support.errors import DepthcastError, InputError, UnavailableError
+from depthcast.support.extras import require
 
-Layers = dict[str, np.ndarray]
 # The audit, the thread count and the peak memory all belong to the process.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -83,7 +77,6 @@ class Outcome:
 class _Inputs:
     native: list[Frame]
     frames: list[Frame]  # cropped, if the source says so
-    views: list[View]
     cameras: list[Camera]
 
 
@@ -99,7 +92,7 @@ def run_episode(task: Task) -> Outcome:
                 audit.bar_containers()
                 outcome.audit = audit.record()
                 frames = [published_frame(frame) for frame in native] if task.source.cropped else native
-                inputs = _Inputs(native, frames, [view_of(frame) for frame in frames], cameras)
+                inputs = _Inputs(native, frames, cameras)
                 for step in task.products:
                     outcome.products[step] = _produce(step, task, inputs)
         except (IntegrityError, UnavailableError):
@@ -145,9 +138,9 @@ def _produce(name: str, task: Task, inputs: _Inputs) -> Product:
             depths = _arm_depths(arm, task, inputs, product)
         queries = [{name: depth_m} for depth_m in _checked_depths(depths, inputs.cameras)]
     elif name == "jepa":
-        jepa = _locked_jepa(task)
+        jepa, views = _locked_jepa(task), [view_of(frame) for frame in inputs.frames]
         with timed(product.costs, "log_p_s"):
-            queries = [{"log_p": jepa.log_p(inputs.views, camera)} for camera in inputs.cameras]
+            queries = [{"log_p": jepa.log_p(views, camera)} for camera in inputs.cameras]
     else:
         queries = _state_layers(task, inputs, product)
     product.data = packed(queries)
@@ -181,48 +174,17 @@ def _locked_jepa(task: Task) -> Any:
 
 
 def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]:
-    settings, views, costs = task.settings, inputs.views, product.costs
-    if not any(view.depth_m.any() for view in views):
-        raise InputError("No arrived frame has any valid depth. Exclude this venue by an amendment.")
-    with timed(costs, "encode_s"):
-        start = _encode(task, inputs, product)
-    steps = {"OFF": 0, "SHORT": min(settings.short_steps, settings.steps), "FULL": settings.steps}
-    masks = _locked_jepa(task).gate_masks(views) if settings.gate else None
-    run = train(start, views, set(steps.values()), device=task.device, depth_masks=masks)
-    costs |= run.costs
-    product.warnings += [run.failure] if run.failure else []
-    with timed(costs, "R7_s"):
-        reprojections = [exact.reproject(views, c, settings.near_px, settings.no_hit_m) for c in inputs.cameras]
-    queries = [{"R7": each.depth_m, "NEAR7": each.near} for each in reprojections]
-    for action, taken in steps.items():
-        with timed(costs, f"F7_{action}_s"):
-            renderer = make_renderer(run.states[taken], task.device)
-            for layers, camera in zip(queries, inputs.cameras, strict=True):
-                rendering = renderer.render(camera)
-                # FULL comes last, so its alpha is the one that stays.
-                layers |= {action: exact.state_depth(rendering, layers["R7"]), "alpha": rendering.alpha}
+    locked = task.settings.model_dump(include=set(Settings.model_fields))
+    settings = Settings(**locked, device=task.device, preset="published" if task.source.cropped else None)
+    if settings.encoder == "depthsplat":
+        require("torch", "depthsplat", "DepthSplat's encoder")
+        _pin_torch_threads(task)
+    jepa = _locked_jepa(task) if settings.gate else None
+    queries, log = shared_layers(inputs.native, inputs.cameras, settings, task.settings.short_steps, jepa)
+    product.costs, product.warnings, product.models = log.costs, log.warnings, log.models.get("depthsplat", {})
+    if product.models:
+        _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
     return queries
-
-
-def _encode(task: Task, inputs: _Inputs, product: Product) -> Gaussians:
-    settings = Settings(lift_scale=task.settings.lift_scale, preset="published" if task.source.cropped else None)
-    views = [CORE_B.intake(settings).arrival_of(frame, settings).to_lift for frame in inputs.native]
-    if task.settings.encoder == "lift":
-        return lift(views, task.settings.sh_degree)
-    from depthcast.methods.published.depthsplat import encode
-    from depthcast.support.extras import require
-
-    require("torch", "depthsplat", "DepthSplat's encoder")
-    _pin_torch_threads(task)
-    gaussians, product.models = encode(views, task.device)
-    _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
-    return gaussians
-
-
-def require_fit_options(arm: Arm) -> None:
-    allowed = set(inspect.signature(fit).parameters) - {"frames", "method", "device", "progress"}
-    if arm.method and (unknown := sorted(set(arm.options) - allowed)):
-        raise InputError(f"The arm {arm.name} has no option {unknown[0]!r}. Choose from: {', '.join(sorted(allowed))}.")
 
 
 def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
@@ -233,18 +195,13 @@ def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
         except (OSError, ValueError, EOFError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not a plain array"
             raise InputError(f"{path} cannot be read: {cause}. Save (queries, H, W) metres with numpy.save.") from None
+    for model, found_sha256 in arm_models(arm, task.folder)[0].items():
+        _require_locked(task, model, found_sha256)
     if arm.entry_point:
-        _require_locked(task, f"arm {arm.name}", module_sha256(arm.entry_point, task.folder))
         function = load_function(arm.entry_point, task.folder)
         _pin_torch_threads(task)
         return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
-    assert arm.method is not None
-    if arm.method == "auto":
-        _require_locked(task, f"arm {arm.name}", load_auto_model().sha256)
-    options = dict(arm.options)
-    for name in options.keys() & FILE_OPTIONS:
-        options[name] = task.folder / str(options[name])
-    scene = fit(inputs.frames, arm.method, device=task.device, **options)
+    scene = fit(inputs.frames, str(arm.method), device=task.device, **fit_options(arm, task.folder))
     product.warnings += scene.warnings
     return [scene.predict(camera).depth for camera in inputs.cameras]
 

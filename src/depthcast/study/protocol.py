@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from depthcast.methods.published.fusion import LOG_P_ARMS, FusionArm
+from depthcast.methods.published.shared_run import published_method
 from depthcast.methods.settings import MethodName
 from depthcast.scoring.episodes import STRIDES
 from depthcast.scoring.statistics import Comparison, Verdict
@@ -104,7 +105,7 @@ class Arm(_Section):
     @property
     def shares_state(self) -> bool:
         """Whether the episode's one TTT run gives this arm, so that it costs nothing more."""
-        return not (self.method == "auto" or self.options or self.entry_point or self.predictions)
+        return bool(self.action or self.fusion or (self.method and not self.options and published_method(self.method)))
 
 
 class Contrast(_Section):

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -9,79 +10,74 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
-from depthcast.methods.auto.model import load_auto_model
 from depthcast.methods.published.fusion import LOG_P_ARMS
+from depthcast.methods.settings import checked_settings
+from depthcast.methods.table import method_named
+from depthcast.scene.scene import fit
 from depthcast.splat.lift import LIFT_VERSION
-from depthcast.study.protocol import Protocol, StudySettings
+from depthcast.study.protocol import Arm, Protocol, StudySettings
 from depthcast.study.records import Record, digest, sha256
 from depthcast.support.errors import InputError
 from depthcast.version import __version__
 
 ENTRY_POINT_GROUP = "depthcast.arms"
-FILE_OPTIONS = ("fusion", "gaussians")  # the options of `fit` that name a file
+_FILE_OPTIONS = ("fusion", "gaussians")  # the options of `fit` that name a file
 _PACKAGE = Path(__file__).parents[1]
-_WITHOUT_EFFECT = ("cli/", "evaluation/", "export/", "train/", "study/protocols/", "study/report")
-_PREDICTING_STUDY_FILES = ("study/producers.py", "study/sources.py")
-_SUFFIXES = (".py", ".json", ".npz", ".onnx", ".safetensors")
 
 
 @cache
-def code_record() -> Record:
-    """Hashes of the package's own files, shipped weights included, so no version control is needed."""
+def code_record(package: Path = _PACKAGE) -> Record:
+    """One hash of every file of the package, so that no change or move escapes it, and no version control is needed."""
     files = {}
-    for path in _PACKAGE.rglob("*"):
-        name = path.relative_to(_PACKAGE).as_posix()
-        if path.suffix in _SUFFIXES and not name.startswith(_WITHOUT_EFFECT):
-            files[name] = sha256(path.read_bytes().replace(b"\r\n", b"\n"))
-    predicting = {
-        name: files[name] for name in files if not name.startswith("study/") or name in _PREDICTING_STUDY_FILES
-    }
-    return {
-        "depthcast": __version__,
-        "lift_version": LIFT_VERSION,
-        "sha256": digest(files),
-        "predicting_sha256": digest(predicting),
-    }
+    for path in package.rglob("[!.]*"):
+        if path.is_file() and path.parent.name != "__pycache__":
+            files[path.relative_to(package).as_posix()] = sha256(path.read_bytes().replace(b"\r\n", b"\n"))
+    return {"depthcast": __version__, "lift_version": LIFT_VERSION, "sha256": digest(files)}
 
 
 def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Each model's hash, and the venues and scans that each has seen."""
     hashes: dict[str, str] = {}
-    seen = {f"the arm {arm.name}": arm.trained_on for arm in protocol.arms}
+    seen: dict[str, list[str]] = {}
     if protocol.needs_log_p or protocol.settings.gate:
         jepa = jepa_of(protocol.settings, folder)
         hashes["H-JEPA"], seen["H-JEPA"] = jepa.sha256, list(jepa.venues)
     if protocol.settings.encoder == "depthsplat":
         hashes["DepthSplat"] = _depthsplat_sha256()
-    for arm in protocol.arms:
-        if arm.method == "auto":
-            auto = load_auto_model()
-            hashes[f"arm {arm.name}"], seen["the model of auto"] = auto.sha256, auto.venues
-        if arm.method and _fits_with_depthsplat(arm.options):
-            hashes[f"arm {arm.name} DepthSplat"] = _depthsplat_sha256()
-        if arm.entry_point:
-            hashes[f"arm {arm.name}"] = module_sha256(arm.entry_point, folder)
-        if arm.method and _fits_with_jepa(arm.options):
-            jepa = jepa_of(StudySettings(), folder)
-            hashes[f"arm {arm.name} H-JEPA"], seen[f"the H-JEPA of the arm {arm.name}"] = jepa.sha256, list(jepa.venues)
-        for option in FILE_OPTIONS if arm.method else ():
-            if option in arm.options:
-                hashes[f"arm {arm.name} {option}"] = _file_sha256(folder / str(arm.options[option]))
+    for own_hashes, own_seen in (arm_models(arm, folder) for arm in protocol.arms):
+        hashes, seen = hashes | own_hashes, seen | own_seen
     return hashes, seen
+
+
+def arm_models(arm: Arm, folder: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """As `model_records`, for one arm."""
+    label, seen = f"arm {arm.name}", {f"the arm {arm.name}": arm.trained_on}
+    if not arm.method:
+        return {label: _file_sha256(_locate(arm.entry_point, folder)[1])} if arm.entry_point else {}, seen
+    options = fit_options(arm, folder)
+    hashes = {f"{label} {name}": _file_sha256(options[name]) for name in _FILE_OPTIONS if name in options}
+    settings = checked_settings(method=arm.method, **options)
+    if model := method_named(arm.method).model():
+        hashes[label], seen[f"the model of {arm.method}"] = model.sha256, model.venues
+    if settings.encoder == "depthsplat":
+        hashes[f"{label} DepthSplat"] = _depthsplat_sha256()
+    if settings.gate or options.get("fusion_arm") in LOG_P_ARMS:
+        jepa = jepa_of(StudySettings(), folder)
+        hashes[f"{label} H-JEPA"], seen[f"the H-JEPA of the {label}"] = jepa.sha256, list(jepa.venues)
+    return hashes, seen
+
+
+def fit_options(arm: Arm, folder: Path) -> Record:
+    allowed = set(inspect.signature(fit).parameters) - {"frames", "method", "device", "progress"}
+    if unknown := sorted(set(arm.options) - allowed):
+        raise InputError(f"The arm {arm.name} has no option {unknown[0]!r}. Choose from: {', '.join(sorted(allowed))}.")
+    return {name: folder / str(value) if name in _FILE_OPTIONS else value for name, value in arm.options.items()}
 
 
 def _depthsplat_sha256() -> str:
     from depthcast.methods.published.depthsplat_weights import find_checkpoint
 
     return _file_sha256(find_checkpoint())
-
-
-def _fits_with_depthsplat(options: Record) -> bool:
-    return options.get("encoder", "depthsplat" if "preset" in options else "lift") == "depthsplat"
-
-
-def _fits_with_jepa(options: Record) -> bool:
-    return bool(options.get("gate")) or options.get("fusion_arm") in LOG_P_ARMS
 
 
 def jepa_of(settings: StudySettings, folder: Path) -> Any:
@@ -97,10 +93,6 @@ def _file_sha256(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Correct its path in the protocol.") from None
-
-
-def module_sha256(entry_point: str, folder: Path) -> str:
-    return _file_sha256(_locate(entry_point, folder)[1])
 
 
 def load_function(entry_point: str, folder: Path) -> Callable[..., Any]:

@@ -1,16 +1,18 @@
 """The report's contents: the analysis, with the costs and the audit trail that are kept apart from it."""
 
+import itertools
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 
+from depthcast.methods.published.fusion import ARM_FEATURES
 from depthcast.study.folder import Study
 from depthcast.study.records import Record, encode
-from depthcast.study.report_page import contrast_label, interval_text, page
 from depthcast.study.seals import SealedCohort
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError, OutputError
+from depthcast.support.pages import render
 
 
 def report_of(study: Study) -> Record:
@@ -58,7 +60,7 @@ def _costs(receipts: dict[str, Record]) -> list[Record]:
 
 def write_report(study: Study, out: Path, overwrite: bool) -> tuple[Record, Path]:
     report = report_of(study)
-    files = {out / "report.json": encode(report), out / "report.html": page(report).encode(errors="replace")}
+    files = {out / "report.json": encode(report), out / "report.html": _page(report)}
     if not overwrite and (taken := [path for path in files if path.exists()]):
         raise OutputError(f"{taken[0]} already exists. Choose another --out, or pass --overwrite.")
     for path, data in files.items():
@@ -66,18 +68,40 @@ def write_report(study: Study, out: Path, overwrite: bool) -> tuple[Record, Path
     return report, out / "report.html"
 
 
-def summary_lines(report: Record) -> list[str]:
-    analysis = report["analysis"]
-    rows = [(contrast_label(each), each["cohort"], interval_text(each), each) for each in analysis["contrasts"]]
-    widths = [max(len(row[column]) for row in rows) for column in range(3)] if rows else []
-    lines = [
-        "  ".join([*(text.ljust(width) for text, width in zip(texts, widths, strict=True)), contrast["verdict"]])
-        + ("" if contrast["role"] == "confirm" else " (descriptive)")
-        for *texts, contrast in rows
-    ]
-    if failures := sum(len(cohort["failures"]) for cohort in analysis["cohorts"].values()):
-        lines.append(f"{failures} episode(s) failed and are left out of every arm. The report lists them.")
-    if report["unreadable_truth"]:
-        lines.append(f"{len(report['unreadable_truth'])} venue(s) have unreadable truth. The report lists them.")
-    lines += [f"Outcome: {analysis['outcome']}"] if analysis["outcome"] else []
-    return [line.replace("−", "-") for line in lines]  # not every terminal's encoding has the minus sign
+def _page(report: Record) -> bytes:
+    helpers = {"label": contrast_label, "interval": interval_text, "bin_labels": _bin_labels, "score_table": _scores}
+    return render("study/report.html", **report, cautions=cautions(report), **helpers)
+
+
+def contrast_label(contrast: Record) -> str:
+    name, region = f"{contrast['name']}: " * bool(contrast["name"]), f" ({contrast['region']})"
+    return f"{name}{contrast['a']} − {contrast['b']}" + region * (contrast["region"] != "all")
+
+
+def interval_text(contrast: Record) -> str:
+    return "no venue" if contrast["mean"] is None else "{mean:+.5f} [{low:+.5f}, {high:+.5f}]".format(**contrast)
+
+
+def cautions(report: Record) -> list[str]:
+    """What a reader must know beside the result."""
+    failures = sum(len(cohort["failures"]) for cohort in report["analysis"]["cohorts"].values())
+    counts = {
+        "episode(s) failed, and are left out of every arm": failures,
+        "venue(s) have unreadable truth": len(report["unreadable_truth"]),
+        "amendment(s) followed the lock": len(report["amendments"]),
+        "venue(s) were excluded": len(report["exclusions"]),
+        "run(s) were stopped by a broken rule": len(report["refusals"]),
+    }
+    return [f"{count} {what}." for what, count in counts.items() if count]
+
+
+def _scores(by_arm: Record) -> tuple[list[str], list[list[object]]]:
+    return ["arm", *next(iter(by_arm.values()))], [[arm, *scores.values()] for arm, scores in by_arm.items()]
+
+
+def _bin_labels(table: Record) -> list[str]:
+    """Of the bins of every feature but DIS, in the table's order."""
+    names = {"NEAR": ["far", "near"]}
+    for feature, edges in table["edges"].items():
+        names[feature] = [f"{feature} < {edges[0]:.5g}", *(f"{feature} ≥ {edge:.5g}" for edge in edges)]
+    return [", ".join(each) for each in itertools.product(*(names[name] for name in ARM_FEATURES[table["arm"]][1:]))]

@@ -29,7 +29,7 @@ class Execution:
     workers: int | None = None  # 0 runs them in this process, for a debugger
     scheduler: str | None = None
     say: Callable[[str], None] = lambda text: None
-    progress: Callable[[int, int], None] = lambda done, total: None
+    progress: Callable[[str, float], None] = lambda doing, share: None
 
 
 def run(path: Path, execution: Execution, until: Stage = "confirm", accept_failures: bool = False) -> Study:
@@ -85,7 +85,10 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
             seals.SealedCohort(study, cohort).check()
             continue
         unsealed.append(cohort)
+        standing = seals.standing_files(study, cohort)
         for task in tasks_of(study, cohort, execution.device):
+            if f"{seals.stem(task.episode_id, 'state')}.npz" in standing:
+                continue
             missing = {name: arm for name, arm in task.products.items() if not seals.is_sealed(study, task, name)}
             tasks += [replace(task, products=missing)] if missing else []
     failures = _compute(study, tasks, execution) if tasks else {}
@@ -107,7 +110,6 @@ def _compute(study: Study, tasks: list[Task], execution: Execution) -> dict[str,
         workers = max(len(visible_gpus()), 1)
     pool = Pool(workers, execution.scheduler, study.protocol.settings.threads, execution.say)
     execution.say(f"Predicting {len(tasks)} episodes.")
-    execution.progress(0, len(tasks))
     failures = {}
     with closing(pool.completed(run_episode, tasks)) as outcomes:
         try:
@@ -117,7 +119,7 @@ def _compute(study: Study, tasks: list[Task], execution: Execution) -> dict[str,
                 if outcome.failure:
                     failures[task.episode_id] = outcome.failure
                     study.journal.add("failure", cohort=task.cohort, episode=task.episode_id, cause=outcome.failure)
-                execution.progress(done, len(tasks))
+                execution.progress(f"{done} of {len(tasks)} episodes", done / len(tasks))
         except IntegrityError as error:
             study.journal.add("refusal", cause=str(error))
             raise

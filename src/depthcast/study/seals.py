@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from depthcast.methods.published.shared_run import Layers
 from depthcast.study.cohorts import Venue
 from depthcast.study.folder import Study
-from depthcast.study.producers import Layers, Outcome, Task
+from depthcast.study.producers import Outcome, Task
 from depthcast.study.protocol import Arm, Protocol
 from depthcast.study.records import Record, decode, digest, encode, read_bytes, read_sealed, sha256
 from depthcast.support.atomic import write_bytes
@@ -27,7 +28,7 @@ def stem(episode_id: str, product: str) -> str:
 def recipe_key(task: Task, product: str) -> str:
     """A hash of all that the product depends on. A seal with the same key can stand in for computing it."""
     source, venue, arm = task.source, task.venue, task.products[product]
-    recipe: list[object] = [task.code["predicting_sha256"], venue.id, venue.listing_sha256]
+    recipe: list[object] = [task.code["sha256"], venue.id, venue.listing_sha256]
     recipe += [venue.episodes[task.number].inputs, source.cropped, source.size, source.sensor, repr(source.reader)]
     recipe += [product, task.settings.threads]
     if arm is not None:
@@ -93,6 +94,14 @@ def seal_cohort(study: Study, cohort: str, failures: dict[str, str]) -> None:
     data = encode({"cohort": cohort, "files": files, "failures": failed})
     write_bytes(study.folder / file, data)
     study.journal.add("seal", cohort=cohort, file=file, sha256=sha256(data), amendments=len(study.records) - 1)
+
+
+def standing_files(study: Study, cohort: str) -> Collection[str]:
+    """Once any truth has been read, what was sealed before stands, whatever code is installed since."""
+    if not (study.journal.all("open") and study.journal.all("seal", cohort=cohort)):
+        return ()
+    (sealed := SealedCohort(study, cohort)).check()
+    return sealed.files
 
 
 def has_manifest(study: Study, cohort: str) -> bool:

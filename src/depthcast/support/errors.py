@@ -25,8 +25,8 @@ class UnavailableError(DepthcastError):
     """An optional package, a model or a device is missing or exhausted."""
 
 
-def require_known_format(origin: object, found: int, newest: int) -> None:
-    if found > newest:
+def require_known_format(origin: object, found: object, newest: int) -> None:
+    if not isinstance(found, int | float) or found > newest:
         raise InputError(
-            f"{origin} has format version {found}, and this depthcast reads up to {newest}. Upgrade depthcast."
+            f"{origin} has format version {found!r:.20}, and this depthcast reads up to {newest}. Upgrade depthcast."
         )

@@ -1,0 +1,66 @@
+"""Studies and ledgers of format version 1, as depthcast 0.1.0 left them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from studies import append, cohort, result, write_study
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def finished(tmp_path):
+    return shutil.copytree(FIXTURES / "study-v1", tmp_path / "finished")
+
+
+@pytest.fixture
+def half_run(tmp_path):
+    """Stopped after the stage fit: all is sealed, and the fit cohort's truth has been read."""
+    return shutil.copytree(FIXTURES / "study-v1-half-run", tmp_path / "half-run")
+
+
+def test_a_finished_study_verifies_and_reports(finished, cli):
+    stored = result(finished)
+    verified = cli("study", "verify", finished)
+    assert verified.code == 0 and "same analysis, byte for byte" in verified.out
+    assert "-0.00325 [-0.00325, -0.00325]" in cli("study", "report", finished).out
+    assert result(finished, "report")["analysis"] == stored
+    assert cli("study", "verify", finished).code == 0
+
+
+def test_a_half_run_study_goes_on_from_its_seals_after_an_amendment(half_run, cli):
+    seals = {path: path.read_bytes() for path in half_run.glob("sealed/*")}
+    assert "study amend" in cli("study", "run", half_run, "--workers", 0).err
+    assert cli("study", "amend", half_run, "--reason", "a newer depthcast").code == 0
+    done = cli("study", "run", half_run, "--workers", 0)
+    assert done.code == 0 and "Predicting" not in done.err
+    assert seals == {path: path.read_bytes() for path in half_run.glob("sealed/*")}
+    assert all(scores["all"] > 0 for scores in result(half_run)["cohorts"]["confirm"]["abs_rel"].values())
+    assert cli("study", "verify", half_run).code == 0
+
+
+def test_a_study_whose_truth_is_unread_is_predicted_again(half_run, cli):
+    for log, kept in (("audit/journal.jsonl", 3), ("ledger.jsonl", 3)):
+        (half_run / log).write_text("".join((half_run / log).read_text().splitlines(True)[:kept]))
+    for folder in ("truth", "results"):
+        shutil.rmtree(half_run / folder)
+    assert cli("study", "amend", half_run, "--reason", "a newer depthcast").code == 0
+    assert "Predicting 4 episodes" in cli("study", "run", half_run, "--workers", 0).err
+    assert cli("study", "verify", half_run).code == 0
+
+
+def test_an_upgrade_does_not_let_a_changed_arm_in_after_truth_was_read(half_run, cli):
+    with (half_run / "last.py").open("a") as file:
+        file.write("# tuned\n")
+    append(half_run, "# a remark\n")
+    assert "Late amendment" in cli("study", "amend", half_run, "--reason", "a newer depthcast").err
+
+
+@pytest.mark.parametrize(("role", "refusal"), [("fit", "Spent cohort"), ("protected", "Protected cohort")])
+def test_a_stored_ledger_guards_its_venues(half_run, tmp_path, cli, role, refusal):
+    entries = map(json.loads, (half_run / "ledger.jsonl").read_text().splitlines())
+    venues = next(entry["venues"] for entry in entries if entry["role"] == role)
+    cohorts = cohort("confirm", "confirm", venues=venues) + cohort("fit", "fit", venues=["generated-14"])
+    assert refusal in cli("study", "lock", write_study(tmp_path, cohorts=cohorts, ledger="half-run/ledger.jsonl")).err
