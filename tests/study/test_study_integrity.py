@@ -7,6 +7,7 @@ import pytest
 from layouts.nerfstudio import write_nerfstudio
 from studies import COHORTS, ROOMS, append, cohort, flip_a_byte, locked_study, result, run_here, table, write_study
 
+from depthcast.captures.capture import Capture
 from depthcast.study import producers
 from depthcast.study import run as running
 from depthcast.study.folder import Study, working_on
@@ -15,7 +16,6 @@ from depthcast.study.locking import amend, lock
 from depthcast.study.provenance import code_record
 from depthcast.study.records import IntegrityError
 from depthcast.study.report import report_of
-from depthcast.study.sources import GeneratedScan
 from depthcast.study.teacher import TeacherAccess
 from depthcast.study.verify import verify
 from depthcast.support.errors import InputError, OutputError
@@ -120,8 +120,8 @@ def test_a_query_image_opened_by_an_arm_is_caught(with_scans, read):
 
 
 def test_a_query_frame_that_has_no_file_of_its_own_is_caught(after, monkeypatch):
-    read = GeneratedScan.__getitem__
-    monkeypatch.setattr(GeneratedScan, "__getitem__", lambda scan, index: read(scan, index + 2))
+    read = Capture.__getitem__
+    monkeypatch.setattr(Capture, "__getitem__", lambda scan, index: read(scan, index + 2))
     with pytest.raises(IntegrityError, match=r"Query image opened: .* the query frame 00028"):
         run_here(after("lock"))
 

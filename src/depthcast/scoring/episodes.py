@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from depthcast.captures.capture import Capture
 from depthcast.support.errors import InputError
 
 STRIDES = (4, 5, 6, 8, 10, 12, 15, 20)
@@ -30,27 +30,14 @@ class Episode:
         return "between" if query in self.between else "ahead"
 
 
-class Listing(Protocol):
-    """What a capture knows without decoding an image."""
-
-    @property
-    def poses(self) -> np.ndarray: ...
-    @property
-    def timestamps(self) -> np.ndarray | None: ...
-    @property
-    def has_depth(self) -> np.ndarray: ...
-    @property
-    def has_color(self) -> np.ndarray: ...
-
-
-def published_episodes(capture: Listing, strides: Sequence[int] = STRIDES) -> list[Episode]:
+def published_episodes(capture: Capture, strides: Sequence[int] = STRIDES) -> list[Episode]:
     """The two episodes of a venue. Raises InputError where the capture is too short for every stride."""
     picks = choose_picks(capture.poses, usable_frames(capture), strides)
     queries = tuple(picks[pick] for pick in QUERIES)
     return [Episode(tuple(picks[pick] for pick in (*context, *STREAM)), queries) for context in CONTEXTS]
 
 
-def usable_frames(capture: Listing) -> list[int]:
+def usable_frames(capture: Capture) -> list[int]:
     """Frames with depth, and with colour if the capture has any; thinned to 10 Hz where they come faster."""
     usable = capture.has_depth & capture.has_color if capture.has_color.any() else capture.has_depth
     indices = np.flatnonzero(usable)

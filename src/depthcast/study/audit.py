@@ -8,15 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from depthcast.captures.capture import Capture
 from depthcast.scoring.episodes import Episode
 from depthcast.study.records import IntegrityError, Record
-from depthcast.study.sources import Scan
 
 _watching: list["ReadAudit"] = []
 
 
 class ReadAudit:
-    def __init__(self, scan: Scan, episode: Episode, label: str, truth_folder: Path) -> None:
+    def __init__(self, scan: Capture, episode: Episode, label: str, truth_folder: Path) -> None:
         self._scan, self._episode, self._label = scan, episode, label
         self._truth_folder = os.path.realpath(truth_folder) + os.sep
         inputs = [str(file) for index in episode.inputs for file in scan.files(index)]
@@ -59,7 +59,7 @@ def _container(member: str) -> str:
 
 
 @contextmanager
-def audited(scan: Scan, episode: Episode, label: str, truth_folder: Path) -> Iterator[ReadAudit]:
+def audited(scan: Capture, episode: Episode, label: str, truth_folder: Path) -> Iterator[ReadAudit]:
     _install_hook()
     audit = ReadAudit(scan, episode, label, truth_folder)
     scan.on_read = audit.saw_frame

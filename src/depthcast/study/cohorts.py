@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
+from depthcast.captures import load
+from depthcast.captures.capture import Capture
 from depthcast.scoring.episodes import Episode, published_episodes
 from depthcast.study.protocol import MAX_VENUES, Cohort, Protocol, Source
 from depthcast.study.records import IntegrityError, Record, digest, sha256
-from depthcast.study.sources import Scan, locations, open_scan, real_place
+from depthcast.study.sources import locations, open_scan, real_place
 from depthcast.support.errors import InputError, LimitError
 
 
@@ -32,7 +34,7 @@ class Venue(BaseModel, frozen=True):
         return f"{self.slug}.{number}"
 
 
-def listing_sha256(scan: Scan, episodes: tuple[Episode, ...]) -> str:
+def listing_sha256(scan: Capture, episodes: tuple[Episode, ...]) -> str:
     indices = sorted({index for episode in episodes for index in (*episode.inputs, *episode.queries)})
     if indices[-1] >= len(scan.names):
         return "too short"
@@ -41,7 +43,7 @@ def listing_sha256(scan: Scan, episodes: tuple[Episode, ...]) -> str:
     return digest([[scan.names[index] for index in indices], poses])
 
 
-def reopen(source: Source, folder: Path, venue: Venue) -> Scan:
+def reopen(source: Source, folder: Path, venue: Venue) -> Capture:
     scan = open_scan(source, folder, venue.location)
     if listing_sha256(scan, venue.episodes) != venue.listing_sha256:
         raise InputError(
@@ -146,13 +148,10 @@ def _scan_name(source: Source, location: str) -> str:
 
 
 def _require_reader_options(source: Source) -> None:
-    if source.reader:
-        from depthcast.captures import load
-
-        try:
-            inspect.signature(load).bind("path", **source.reader)
-        except TypeError as error:
-            raise InputError(f"The reader of the source {source.name} {error}. Use depthcast.load's options.") from None
+    try:
+        inspect.signature(load).bind("path", **source.reader)
+    except TypeError as error:
+        raise InputError(f"The reader of the source {source.name} {error}. Use depthcast.load's options.") from None
 
 
 def _require_disjoint(protocol: Protocol, folder: Path, cohorts: Mapping[str, list[Venue]]) -> None:

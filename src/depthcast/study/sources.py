@@ -1,11 +1,12 @@
 """Scans, whether on disk or generated, and their frames as a study scores them."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from depthcast.captures import load
+from depthcast.captures.capture import Capture
+from depthcast.captures.generated import generated_capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_camera, published_frame
 from depthcast.geometry.frame import Frame
@@ -14,45 +15,6 @@ from depthcast.scoring.episodes import PICKS
 from depthcast.study.protocol import Source
 from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import GeneratedCapture
-
-Scan = Any  # a Capture, or a GeneratedScan
-
-
-class GeneratedScan:
-    """A generated room, with those parts of a Capture that a study uses."""
-
-    def __init__(self, seed: int, source: Source) -> None:
-        length = (PICKS - 1) * max(source.strides) + 1
-        self._room = GeneratedCapture(seed, length, source.size, sensor=source.sensor)
-        self.venue, self.timestamps = f"generated-{seed}", None
-        self.names = [f"{index:05d}" for index in range(length)]
-        self.has_depth = self.has_color = np.ones(length, bool)
-        self.on_read: Callable[[int], None] | None = None
-
-    @property
-    def poses(self) -> np.ndarray:
-        return np.stack([self.camera(index).world_from_camera for index in range(len(self.names))])
-
-    def camera(self, index: int) -> Camera:
-        return self._room.camera(index)
-
-    def files(self, index: int) -> list[str]:
-        return []
-
-    def __getitem__(self, index: int) -> Frame:
-        self._announce(index)
-        return self._room[index]
-
-    def depth(self, index: int) -> np.ndarray | None:
-        return self[index].depth
-
-    def truth(self, index: int) -> Frame:
-        self._announce(index)
-        return self._room.truth(self.camera(index))
-
-    def _announce(self, index: int) -> None:
-        if self.on_read:
-            self.on_read(index)
 
 
 def locations(source: Source, folder: Path) -> list[str]:
@@ -72,11 +34,10 @@ def locations(source: Source, folder: Path) -> list[str]:
     return found
 
 
-def open_scan(source: Source, folder: Path, location: str) -> Scan:
+def open_scan(source: Source, folder: Path, location: str) -> Capture:
     if source.seeds:
-        return GeneratedScan(int(location), source)
-    from depthcast.captures import load
-
+        length = (PICKS - 1) * max(source.strides) + 1
+        return generated_capture(GeneratedCapture(int(location), length, source.size, sensor=source.sensor))
     return load(_root(source, folder) / location, **source.reader)
 
 
@@ -89,11 +50,11 @@ def _root(source: Source, folder: Path) -> Path:
     return folder / Path(source.captures or "").expanduser()
 
 
-def query_camera(scan: Scan, source: Source, index: int) -> Camera:
+def query_camera(scan: Capture, source: Source, index: int) -> Camera:
     return published_camera(scan.camera(index)) if source.cropped else scan.camera(index)
 
 
-def truth_depth(scan: Scan, source: Source, index: int) -> np.ndarray:
+def truth_depth(scan: Capture, source: Source, index: int) -> np.ndarray:
     """(H, W) float32 metres on the grid of `query_camera`; 0 is missing. Only `TeacherAccess` calls this."""
     camera = query_camera(scan, source, index)
     frame = Frame(camera=scan.camera(index), depth=scan.depth(index)) if source.truth == "measured" else None

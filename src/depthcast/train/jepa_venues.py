@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import psutil
 
+from depthcast.captures import load
+from depthcast.captures.capture import Capture
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import color_or_borrowed, view_of
 from depthcast.support.errors import InputError, LimitError
@@ -64,7 +66,7 @@ def generated_venues(seeds: Sequence[int], size: tuple[int, int]) -> list[Venue]
     return [make(seeds[0]), *Pool(workers).map(make, seeds[1:])]  # the first compiles the kernels for the workers
 
 
-def captured_venue(capture: Any, size: tuple[int, int]) -> Venue:
+def captured_venue(capture: Capture, size: tuple[int, int]) -> Venue:
     """The frames of a `Capture` that have depth, without those that barely move from the one before."""
     usable = np.flatnonzero(capture.has_depth).tolist()
     if len(usable) <= SOURCES:
@@ -88,7 +90,7 @@ def gather_venues(
     captures: Sequence[Path], monitored: Sequence[Path], rooms: int, size: tuple[int, int], reader: Mapping[str, Any]
 ) -> tuple[list[Venue], list[Venue]]:
     """The training and the monitoring venues. With no capture to monitor on, further generated rooms serve."""
-    opened = [_open(path, reader) for path in (*captures, *monitored)]
+    opened = [load(path, **reader) for path in (*captures, *monitored)]
     held_out = 0 if monitored else min(max(rooms // 10, 2), 32)
     seeds = range(FIRST_TRAINING_SEED, FIRST_TRAINING_SEED + rooms + held_out)
     frames = WINDOW * len(seeds) + sum(min(len(capture), MAX_FRAMES_A_VENUE) for capture in opened)
@@ -101,12 +103,6 @@ def gather_venues(
         )
     real, made = [captured_venue(capture, size) for capture in opened], generated_venues(seeds, size)
     return real[: len(captures)] + made[:rooms], real[len(captures) :] + made[rooms:]
-
-
-def _open(path: Path, reader: Mapping[str, Any]) -> Any:
-    from depthcast.captures import load
-
-    return load(path, **reader)
 
 
 def draw_samples(lengths: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
