@@ -8,28 +8,7 @@ import numpy as np
 from depthcast.captures.io.images import blaming
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_pose
 
-OPENCV_FROM_OPENGL = np.diag([1.0, -1, -1, 1])  # its own inverse
 SAME_TIME_S = 1e-3  # a pose this near in time is the frame's own
-
-
-def poses_of_quaternions(positions: np.ndarray, quaternions_xyzw: np.ndarray) -> np.ndarray:
-    """(N, 4, 4). A zero or non-finite quaternion gives NaN, and one far from unit length a pose that is not rigid."""
-    from scipy.spatial.transform import Rotation
-
-    with np.errstate(all="ignore"):
-        lengths = np.linalg.norm(quaternions_xyzw, axis=1)
-    usable = np.isfinite(lengths) & (lengths > 1e-6)
-    poses = np.tile(np.eye(4), (len(positions), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = np.nan, positions
-    if usable.any():
-        stretch = np.where(np.abs(lengths[usable] - 1) < 0.02, 1, lengths[usable])
-        poses[usable, :3, :3] = Rotation.from_quat(quaternions_xyzw[usable]).as_matrix() * stretch[:, None, None]
-    return poses
-
-
-def pose_of_values(values: np.ndarray) -> np.ndarray:
-    """From the 12 or 16 values of a matrix, row by row."""
-    return (np.append(values, (0, 0, 0, 1)) if values.size == 12 else values).reshape(4, 4)
 
 
 def is_tracked(poses: np.ndarray) -> np.ndarray:
@@ -48,13 +27,6 @@ def made_rigid(poses: np.ndarray, name_of: Callable[[int], object]) -> np.ndarra
         with blaming(name_of(int(index))):
             checked_pose(poses[index])
     return rigid
-
-
-def inverted(poses: np.ndarray) -> np.ndarray:
-    inverse = poses.copy()
-    inverse[:, :3, :3] = poses[:, :3, :3].transpose(0, 2, 1)
-    inverse[:, :3, 3:] = -inverse[:, :3, :3] @ poses[:, :3, 3:]
-    return inverse
 
 
 def nearest_in_time(times_s: np.ndarray, wanted_s: np.ndarray, tolerance_s: float) -> np.ndarray:

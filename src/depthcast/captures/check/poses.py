@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthcast.captures.check.agreement import Agreement, Comparison
+from depthcast.geometry.rigid import OPENCV_FROM_OPENGL
 
-_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
 # The distance between neighbouring cameras over the median depth: every ratio that a usable capture can have.
 _BASELINES = np.geomspace(0.002, 2.5, 36)
 # A sensor's bias or a tracker's drift can make a scale this far from 1 fit better.
@@ -24,7 +24,7 @@ class Reading:
     def applied(self, poses: np.ndarray) -> np.ndarray:
         poses = np.linalg.inv(poses) if self.invert else poses.copy()
         poses[:, :3, 3] *= self.scale
-        return poses @ _OPENGL if self.flip_axes else poses
+        return poses @ OPENCV_FROM_OPENGL if self.flip_axes else poses
 
     @property
     def changes(self) -> int:
