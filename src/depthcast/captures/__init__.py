@@ -18,9 +18,12 @@ def load(
     format: str | None = None,
     poses: Literal["stored", "refined", "tracked"] | None = None,
     depth_unit: Literal["m", "mm"] | float | None = None,
+    depth_kind: Literal["planar", "ray"] | None = None,
+    missing_depth: Numbers | float | None = None,
     pose_scale: float | None = None,
     pose_direction: Literal["camera-to-world", "world-to-camera"] | None = None,
-    axes: Literal["opencv", "opengl"] | None = None,
+    axes: str | None = None,
+    quaternion_order: Literal["xyzw", "wxyz"] | None = None,
     intrinsics: Numbers | None = None,
     distortion: Numbers | None = None,
     color_intrinsics: Numbers | None = None,
@@ -44,9 +47,13 @@ def load(
         poses: "stored" (the default) takes the files' own. "refined" aligns the frames, starting from those, and
             "tracked" finds poses from the images alone. Both read every frame before `load` returns.
         depth_unit: "m", "mm", or the metres in one stored unit.
+        depth_kind: "planar" is depth along the optical axis, and "ray" is distance from the camera's centre.
+        missing_depth: Stored values that mean "no reading", besides those that are found by themselves.
         pose_scale: The metres in one unit of the poses' translations.
         pose_direction: What the stored poses transform.
-        axes: The stored poses' camera axes: "opencv" (y down, z forward) or "opengl" (y up, z back).
+        axes: Where the stored poses' camera x, y and z point, as three of the letters r, l, d, u, f and b; or
+            "opencv" (rdf), "opengl" (rub), "ros" (flu) or "ned" (frd).
+        quaternion_order: Where w stands in the stored quaternions, or in those that the matrices were made from.
         intrinsics: Of the depth images: (fx, fy, cx, cy), those and the (width, height) that they describe,
             a 3×3 K, or a file. Pixel centres are at integers.
         distortion: OpenCV's (k1, k2, p1, p2[, k3[, k4, k5, k6]]) for those intrinsics.

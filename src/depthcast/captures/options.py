@@ -14,6 +14,7 @@ from depthcast.captures.io.images import blaming
 from depthcast.captures.io.lens_files import lens_of_values, read_lens
 from depthcast.captures.io.text import read_numbers
 from depthcast.captures.lens import Lens
+from depthcast.captures.poses import AXES, AXES_NAMES, axes_name
 from depthcast.geometry.camera import checked_pose
 from depthcast.geometry.rigid import pose_of_values
 from depthcast.support.errors import InputError
@@ -29,9 +30,12 @@ class Options:
 
     poses: str = "stored"
     depth_unit: float | None = None
+    depth_kind: str | None = None
+    missing_depth: tuple[float, ...] | None = None
     pose_scale: float | None = None
     pose_direction: str | None = None
     axes: str | None = None
+    quaternion_order: str | None = None
     intrinsics: Lens | None = None
     distortion: tuple[float, ...] | None = None
     color_intrinsics: Lens | None = None
@@ -87,15 +91,26 @@ def _depth_unit(value: Any) -> float:
 
 def _one_of(value: Any, *choices: str) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
-        raise InputError(f"{value!r} is not known. Pass {' or '.join(choices)}.")
+        raise InputError(f"{value!r} is not known. Pass {', '.join(choices[:-1])} or {choices[-1]}.")
     return value.lower()
+
+
+def _axes(value: Any) -> str:
+    """By their name, where they have one."""
+    letters = AXES_NAMES.get(str(value).lower(), str(value).lower())
+    if letters not in AXES:
+        raise InputError(
+            f"{value!r} is not known. Pass {', '.join(AXES_NAMES)}, or three letters that say where the camera's x, y "
+            "and z point: r or l (right, left), d or u (down, up), f or b (forward, back). opencv is rdf."
+        )
+    return axes_name(letters)
 
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, os.PathLike) or (isinstance(value, str) and not re.fullmatch(r"[-+\d.eE,;\s\[\]]*", value))
 
 
-def _values(value: Any, counts: tuple[int, ...], meaning: str) -> np.ndarray:
+def _values(value: Any, counts: Sequence[int], meaning: str) -> np.ndarray:
     if _is_path(value):
         values = read_numbers(entry_at(value), *counts)
     else:
@@ -122,9 +137,14 @@ def _transform(value: Any) -> np.ndarray:
 _CHECKS: dict[str, Any] = {
     "poses": lambda value: _one_of(value, "stored", "refined", "tracked"),
     "depth_unit": _depth_unit,
+    "depth_kind": lambda value: _one_of(value, "planar", "ray"),
+    "missing_depth": lambda value: tuple(
+        _values(value, range(1, 65), "up to 64 stored values, such as 9,32768").tolist()
+    ),
     "pose_scale": _positive,
     "pose_direction": lambda value: _one_of(value, "camera-to-world", "world-to-camera"),
-    "axes": lambda value: _one_of(value, "opencv", "opengl"),
+    "axes": _axes,
+    "quaternion_order": lambda value: _one_of(value, "xyzw", "wxyz"),
     "intrinsics": _lens,
     "distortion": lambda value: tuple(_values(value, (4, 5, 8), "k1,k2,p1,p2[,k3[,k4,k5,k6]]").tolist()),
     "color_intrinsics": _lens,

@@ -1,5 +1,6 @@
 """Poses in batches: conventions, checks and interpolation in time."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,8 +8,76 @@ import numpy as np
 
 from depthcast.captures.io.images import blaming
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_pose
+from depthcast.geometry.rigid import invert_pose, pose_of, values_of_pose
 
 SAME_TIME_S = 1e-3  # a pose this near in time is the frame's own
+# Camera axes are spelled by where x, y and z point: right or left, down or up, forward or back.
+AXES_NAMES = {"opencv": "rdf", "opengl": "rub", "ros": "flu", "ned": "frd"}
+_DIRECTIONS = {"r": (1, 0, 0), "l": (-1, 0, 0), "d": (0, 1, 0), "u": (0, -1, 0), "f": (0, 0, 1), "b": (0, 0, -1)}
+AXES = ["".join(axes) for pairs in itertools.permutations(("rl", "du", "fb")) for axes in itertools.product(*pairs)]
+_MIRROR_Y = np.diag([1.0, -1, 1, 1])
+
+
+def axes_name(letters: str) -> str:
+    return next((name for name, spelled in AXES_NAMES.items() if spelled == letters), letters)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PoseReading:
+    """How stored poses become world_from_camera in OpenCV's axes and in metres."""
+
+    pose_direction: str = "camera-to-world"
+    pose_scale: float = 1.0
+    axes: str = "opencv"
+    body_from_camera: np.ndarray | None = None
+    mirrored: bool = False  # the files' fy is negative, which turns the camera's y axis round
+    quaternion_order: str = "xyzw"
+    order_as_read: str = "xyzw"  # what the layout took it to be
+
+    @property
+    def stored_from_opencv(self) -> np.ndarray:
+        """The change of camera axes. It mirrors space where the stored ones are left-handed."""
+        turn = pose_of(np.array([_DIRECTIONS[letter] for letter in AXES_NAMES.get(self.axes, self.axes)]))
+        return turn @ _MIRROR_Y if self.mirrored else turn
+
+    @property
+    def is_left_handed(self) -> bool:
+        return bool(np.linalg.det(self.stored_from_opencv) < 0)
+
+    def carrier_poses(self, stored: np.ndarray) -> np.ndarray:
+        """world_from_body in metres, from (N, 4, 4) rigid poses as the layout read them."""
+        poses = _reordered(stored, self.order_as_read, self.quaternion_order)
+        poses = invert_pose(poses) if self.pose_direction == "world-to-camera" else poses.copy()
+        poses[:, :3, 3] *= self.pose_scale
+        return poses
+
+    def camera_poses(self, carrier: np.ndarray) -> np.ndarray:
+        """A left-handed world has its y axis negated."""
+        poses = carrier if self.body_from_camera is None else carrier @ self.body_from_camera
+        if self.axes != "opencv" or self.mirrored:
+            poses = poses @ self.stored_from_opencv
+        return _MIRROR_Y @ poses if self.is_left_handed else poses
+
+    def stored_poses(self, world_from_camera: np.ndarray) -> np.ndarray:
+        """Undoes both steps."""
+        poses = (
+            _MIRROR_Y @ world_from_camera if self.is_left_handed else world_from_camera
+        ) @ self.stored_from_opencv.T
+        if self.body_from_camera is not None:
+            poses = poses @ invert_pose(self.body_from_camera)
+        poses[:, :3, 3] /= self.pose_scale
+        poses = invert_pose(poses) if self.pose_direction == "world-to-camera" else poses
+        return _reordered(poses, self.quaternion_order, self.order_as_read)
+
+
+def _reordered(poses: np.ndarray, taken_for: str, really: str) -> np.ndarray:
+    """A matrix keeps its quaternion but for the sign, so this also mends matrices that were made from a misread one."""
+    if taken_for == really:
+        return poses
+    from scipy.spatial.transform import Rotation
+
+    quaternions = values_of_pose(poses)[:, 3:][:, ["xyzw".index(taken_for[really.index(part)]) for part in "xyzw"]]
+    return pose_of(Rotation.from_quat(quaternions).as_matrix(), poses[:, :3, 3])
 
 
 def is_tracked(poses: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.geometry.camera import Camera, checked_size
+from depthcast.geometry.false_readings import drop_false_readings
 from depthcast.support.errors import InputError
 
 
@@ -17,12 +18,14 @@ class Frame:
         camera: The camera of the depth image.
         color: (h, w, 3) RGB as uint8, or as floats in [0, 1]; or None. It may have another size than depth.
         depth: (H, W) planar metres, or None for a frame that is only a query. Zero, negative and non-finite
-            values mean missing, and are stored as 0 in float32.
+            values mean missing, and are stored as 0 in float32. So are values that cannot be measurements, such as a
+            sensor's code for no reading or a renderer's far plane.
         name: What messages and output folders call this frame.
         timestamp: Seconds, on any clock.
         confidence: (H, W) sensor confidence: floats in [0, 1], or ARKit's integer levels 0, 1 and 2.
             Stored as float32 in [0, 1].
         color_camera: The camera of the colour image, where it does not share the depth image's field of view.
+        notes: What a user should know about this frame, such as which values were counted as missing.
     """
 
     camera: Camera
@@ -32,6 +35,7 @@ class Frame:
     timestamp: float | None = None
     confidence: np.ndarray | None = None
     color_camera: Camera | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -40,6 +44,8 @@ class Frame:
             for field, check in (("depth", _depth), ("color", _color), ("confidence", _confidence)):
                 if (value := getattr(self, field)) is not None:
                     array = check(_numbers(value, field), self)
+                    if field == "depth":
+                        object.__setattr__(self, "notes", (*self.notes, *drop_false_readings(array)))
                     array.setflags(write=False)
                     object.__setattr__(self, field, array)
         except InputError as error:
