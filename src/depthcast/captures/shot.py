@@ -126,13 +126,13 @@ class Shot:
         notes = drop_false_readings(depth_m, unit_m)
         if is_coarse:
             notes += (f"Depth is stored in 8 bits, so it is coarse: it moves in steps of {unit_m:g} m.",)
-        elif stored.dtype.kind == "f" and unit_m < 1 and (valid := depth_m > 0).any():
-            if np.median(depth_m[valid]) < _NEAREST_SENSED_M:
-                raise InputError(
-                    f"{image} holds floats from {stored[valid].min():.3g} to {stored[valid].max():.3g}. At "
-                    f"{unit_m:g} m a unit, that is at most {depth_m[valid].max():.3g} m. "
-                    'If they are metres, pass --depth-unit m (depth_unit="m").'
-                )
+        valid = depth_m > 0
+        if stored.dtype.kind == "f" and unit_m < 1 and valid.any() and np.median(depth_m[valid]) < _NEAREST_SENSED_M:
+            raise InputError(
+                f"{image} holds floats from {stored[valid].min():.3g} to {stored[valid].max():.3g}. At "
+                f"{unit_m:g} m a unit, that is at most {depth_m[valid].max():.3g} m. "
+                'If they are metres, pass --depth-unit m (depth_unit="m").'
+            )
         return depth_m, notes
 
     def _confidence(self) -> np.ndarray | None:
