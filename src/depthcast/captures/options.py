@@ -100,8 +100,8 @@ def _axes(value: Any) -> str:
     letters = AXES_NAMES.get(str(value).lower(), str(value).lower())
     if letters not in AXES:
         raise InputError(
-            f"{value!r} is not known. Pass {', '.join(AXES_NAMES)}, or three letters that say where the camera's x, y "
-            "and z point: r or l (right, left), d or u (down, up), f or b (forward, back). opencv is rdf."
+            f"{value!r} is not known. Pass opencv or opengl; ros or ned; or three letters that say where the camera's "
+            "x, y and z point: r or l (right, left), d or u (down, up), f or b (forward, back). opencv is rdf."
         )
     return axes_name(letters)
 
