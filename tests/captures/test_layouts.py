@@ -20,7 +20,7 @@ import depthcast as dc
 from depthcast.captures.layouts import LAYOUTS
 from depthcast.captures.layouts.nerfstudio import read_cameras
 from depthcast.cli.reader_options import FORMATS
-from depthcast.geometry.camera import project_points, world_points
+from depthcast.geometry.camera import pixel_rays, project_points, world_points
 
 WITH_CONFIDENCE = ("3d-scanner-app", "stray-scanner", "record3d", "polycam", "arkitscenes")
 
@@ -279,11 +279,10 @@ def test_distortion_is_removed(model, tmp_path):
         return dc.Frame(camera=camera, depth=2 / (1 + x / 2 + y / 4), color=np.dstack([x, y, 0 * x]) * 0.7 + 0.5)
 
     write_nerfstudio([drawn(undistort(pixels, camera.K, np.array(list(coefficients.values()))))], tmp_path)
-    file, ideal = tmp_path / "transforms.json", drawn((pixels - (79.5, 59.5)) / 130)
-    left_in = dc.load(tmp_path)[0]
+    file, left_in = tmp_path / "transforms.json", dc.load(tmp_path)[0]
     file.write_text(json.dumps(json.loads(file.read_text()) | coefficients | {"camera_model": model}))
     frame = dc.load(tmp_path)[0]
-    seen = frame.depth > 0
+    seen, ideal = frame.depth > 0, drawn(pixel_rays(frame.camera)[..., :2])
     assert seen.mean() > 0.8
     assert np.abs(frame.depth / ideal.depth - 1)[seen].max() < 0.006 < np.abs(left_in.depth / ideal.depth - 1).max()
     assert np.abs(frame.color / 255 - ideal.color)[seen].max() < 0.008

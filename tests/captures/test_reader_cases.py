@@ -30,7 +30,7 @@ def test_negative_fy_is_converted_together_with_the_poses(tmp_path):
     path, frames = write_sample("icl-nuim", tmp_path)
     capture = dc.load(path)
     assert capture.camera(2).K[1, 1] == pytest.approx(48)
-    assert "fy is negative" in capture.warnings[0]
+    assert "fy is negative" in capture.warnings[1]
     # The data set's own recipe, with the negative fy and the stored pose, gives the same points but for the world's y.
     flip, frame = np.diag([1, -1, 1, 1]), capture[2]
     stored = flip @ frames[2].camera.world_from_camera @ flip

@@ -9,9 +9,12 @@ from typing import Any, overload
 
 import numpy as np
 
+from depthcast.captures.io.images import photo_bytes
+from depthcast.captures.poses import PoseReading, Trajectory, is_tracked
 from depthcast.captures.shot import Shot
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.rigid import invert_pose
 from depthcast.support.errors import FrameIndexError, InputError
 
 
@@ -34,12 +37,15 @@ class Capture(Sequence[Frame]):
     format: str
     venue: str | None
     conventions: dict[str, Any]
-    skipped: list[tuple[str, str]]
+    skipped: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str]
     counts: dict[str, int]
     on_read: Callable[[int], None] | None = None
     _shots: list[Shot]
-    _sliced_from: "tuple[Capture, range] | None" = field(default=None)
+    _stamps: np.ndarray
+    _reading: PoseReading  # how the stored poses were read
+    _trajectory: Trajectory | None  # those poses, where they have a clock of their own
+    _sliced_from: "tuple[Capture, Sequence[int]] | None" = field(default=None)
 
     def __repr__(self) -> str:
         return f"<Capture of {len(self)} frames, {self.format}: {self.path}>"
@@ -56,8 +62,38 @@ class Capture(Sequence[Frame]):
     def __getitem__(self, index: slice) -> "Capture": ...
     def __getitem__(self, index: int | slice) -> "Frame | Capture":
         if isinstance(index, slice):
-            return replace(self, _shots=self._shots[index], _sliced_from=(self, range(len(self))[index]), on_read=None)
+            return self._part(range(len(self))[index])
         return self._to_read(index).frame()
+
+    def with_poses(self, poses: np.ndarray, why: str = "it was not placed", warnings: Sequence[str] = ()) -> "Capture":
+        """The same frames at other (N, 4, 4) poses. Those whose pose is NaN are left out, for the reason `why`."""
+        placed = is_tracked(poses)
+        part = self._part(np.flatnonzero(placed).tolist())
+        shots = [_moved(shot, pose) for shot, pose in zip(part._shots, poses[placed], strict=True)]
+        part = replace(part, warnings=[*self.warnings, *warnings], _shots=shots, _trajectory=None)
+        return part.counted([(self.names[index], why) for index in np.flatnonzero(~placed)])
+
+    def counted(self, skipped: list[tuple[str, str]]) -> "Capture":
+        """With these frames among those that were left out, and with its counts up to date."""
+        warnings = list(self.warnings)
+        if skipped:
+            warnings.append(
+                f"Skipped {len(skipped)} of {len(self) + len(skipped)} frames. The first is {skipped[0][0]}: "
+                f"{skipped[0][1]}. Indices do not count them."
+            )
+        counts = {
+            "frames": len(self),
+            "interpolated_poses": self.counts["interpolated_poses"],
+            "dropped_frames": len(self.skipped) + len(skipped),
+            "without_color": int((~self.has_color).sum()),
+            "without_depth": int((~self.has_depth).sum()),
+        }
+        return replace(self, skipped=self.skipped + skipped, warnings=warnings, counts=self.counts | counts)
+
+    @property
+    def stamps(self) -> np.ndarray:
+        """(N,) what stands for each frame in a file of poses: its time, the number in its name, or its position."""
+        return self._stamps
 
     @cached_property
     def names(self) -> list[str]:
@@ -95,11 +131,21 @@ class Capture(Sequence[Frame]):
         has_truth = self._shots[self._checked(index)].record.truth is not None
         return self._to_read(index).truth() if has_truth else None
 
+    def photo_bytes(self, index: int) -> bytes | None:
+        """The frame's JPEG or PNG file, if that holds just the pixels of `frame.color`."""
+        shot = self._to_read(index)
+        color, lens = shot.record.color, shot.record.color_lens or shot.stored_lens()
+        return photo_bytes(color.file) if color and color.file and not lens.distorts else None
+
     def files(self, index: int) -> list[str]:
         """Where the frame's pixels lie: paths, or "container!member" inside an archive, a video or a bag."""
         record = self._shots[self._checked(index)].record
         images = (record.depth, record.color, record.confidence, record.mask, record.truth)
         return [str(image) for image in images if image and image.where]
+
+    def _part(self, indices: Sequence[int]) -> "Capture":
+        shots, stamps = [self._shots[index] for index in indices], self._stamps[list(indices)]
+        return replace(self, _shots=shots, _stamps=stamps, _sliced_from=(self, indices), on_read=None)
 
     def _checked(self, index: int) -> int:
         try:
@@ -121,6 +167,12 @@ class Capture(Sequence[Frame]):
             whole, indices = self._sliced_from
             whole._to_read(indices[index])
         return self._shots[index]
+
+
+def _moved(shot: Shot, pose: np.ndarray) -> Shot:
+    color_pose = shot.world_from_color
+    color_pose = None if color_pose is None else pose @ invert_pose(shot.world_from_camera) @ color_pose
+    return Shot(shot.record, shot.encoding, pose, color_pose)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from depthcast.captures.assemble import assemble
 from depthcast.captures.capture import Capture
 from depthcast.captures.io.images import Pixels
@@ -24,9 +26,8 @@ def generated_capture(room: GeneratedCapture) -> Capture:
         images: dict[str, Any] = {each: Pixels("", partial(_read, room, index, each), size) for each in streams}
         records.append(Record(name=f"{index:05d}", lens=lens, pose=room.camera(index).world_from_camera, **images))
     capture = assemble(Listing(records=records, depth_unit=1.0, venue=name), Options(), Path(name), "generated")
-    for index, shot in enumerate(capture._shots):
-        shot.world_from_camera = room.camera(index).world_from_camera  # bit for bit, since studies seal them
-    return capture
+    # Assembly rounds the poses, and studies seal them bit for bit.
+    return capture.with_poses(np.array([room.camera(index).world_from_camera for index in range(len(room))]))
 
 
 def _read(room: GeneratedCapture, index: int, stream: str) -> Any:

@@ -1,6 +1,7 @@
 """Where a frame's pixels come from. Sizes are read from headers, and checked before anything is decoded."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from functools import partial
 from typing import IO
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.exr import decode_exr, exr_size
@@ -31,6 +32,7 @@ class Pixels:
     where: object  # for messages
     read: Callable[[], np.ndarray]  # the values as stored
     measure: Callable[[], tuple[int, int]] | tuple[int, int]
+    file: Entry | None = None  # where it is a picture file's content, unchanged
 
     def __str__(self) -> str:
         return str(self.where)
@@ -68,6 +70,8 @@ def decode_image(file: IO[bytes], *, as_color: bool = False) -> np.ndarray:
     """Stored pixels: EXIF rotation is ignored, because intrinsics and poses describe the sensor's own grid."""
     with Image.open(file, formats=_FORMATS) as image:
         checked_size(*image.size)
+        if not as_color and image.format == "PPM":
+            return _stored_levels(file)
         if not as_color or image.mode == "RGB":
             return np.asarray(image)
         if image.mode.startswith("I"):
@@ -75,15 +79,49 @@ def decode_image(file: IO[bytes], *, as_color: bool = False) -> np.ndarray:
         return np.asarray(image.convert("RGB"))
 
 
+def _stored_levels(file: IO[bytes]) -> np.ndarray:
+    """Pillow would stretch a PGM file's values until the maximum in its header is 65535."""
+    import cv2
+
+    file.seek(0)
+    if (levels := cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)) is None:
+        raise EOFError("it ends early")
+    return levels
+
+
+def photo_bytes(file: Entry) -> bytes | None:
+    """Of a JPEG or PNG file that every program shows as it is read here: in RGB, and with no EXIF rotation."""
+    data = file.read_bytes()
+    with decoding(file, "an image"), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        is_plain = image.format in ("JPEG", "PNG") and image.mode == "RGB"
+        return data if is_plain and image.getexif().get(ExifTags.Base.Orientation, 1) == 1 else None
+
+
 def image_size(file: IO[bytes]) -> tuple[int, int]:
     with Image.open(file, formats=_FORMATS) as image:
         return checked_size(*image.size)
 
 
-def _npy_size(file: IO[bytes]) -> tuple[int, int]:
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     major, _ = np.lib.format.read_magic(file)
     header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, _, dtype = header(file)
+    return header(file)[::2]
+
+
+def read_npy(file: Entry) -> np.ndarray:
+    """Numbers of any shape. The header cannot make it take more memory than the file holds."""
+    stream = io.BytesIO(data := file.read_bytes())
+    with decoding(file, "a NumPy array"):
+        shape, dtype = _npy_header(stream)
+        if dtype.kind not in "buif":
+            raise InputError(f"It holds {dtype} values. Save one array of numbers.")
+        if math.prod(shape) * dtype.itemsize > len(data):
+            raise EOFError("it ends early")
+        return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def _npy_size(file: IO[bytes]) -> tuple[int, int]:
+    shape, dtype = _npy_header(file)
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or dtype.kind not in "buif":
         raise InputError(f"It holds {dtype} values of the shape {shape}. Save numbers of the shape (height, width).")
     return checked_size(shape[1], shape[0])
@@ -91,7 +129,7 @@ def _npy_size(file: IO[bytes]) -> tuple[int, int]:
 
 def image_file(file: Entry, as_color: bool = False) -> Pixels:
     """A picture, a NumPy array or an OpenEXR image."""
-    return Pixels(file, partial(_read_file, file, as_color), partial(_file_size, file))
+    return Pixels(file, partial(_read_file, file, as_color), partial(_file_size, file), file)
 
 
 def _file_size(file: Entry) -> tuple[int, int]:
@@ -100,11 +138,10 @@ def _file_size(file: Entry) -> tuple[int, int]:
 
 
 def _read_file(file: Entry, as_color: bool) -> np.ndarray:
+    if file.suffix == ".npy":
+        _file_size(file)
+        array = read_npy(file)
+        return array[..., 0] if array.shape[2:] == (1,) else array
     stream = io.BytesIO(file.read_bytes())
     with decoding(file, "an image"):
-        if file.suffix != ".npy":
-            return decode_exr(stream) if file.suffix == ".exr" else decode_image(stream, as_color=as_color)
-        _npy_size(stream)
-        stream.seek(0)
-        array = np.load(stream, allow_pickle=False)
-        return array[..., 0] if array.shape[2:] == (1,) else array
+        return decode_exr(stream) if file.suffix == ".exr" else decode_image(stream, as_color=as_color)

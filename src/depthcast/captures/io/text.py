@@ -20,13 +20,16 @@ def read_text(file: Entry) -> str:
     return data.decode(encoding, errors="replace")  # a stray byte in a comment does no harm
 
 
-def read_json(file: Entry) -> dict[str, Any]:
+def read_json_value(file: Entry) -> Any:
     text = read_text(file)
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not whole, valid JSON ({error}). Mend it, or export it again.") from None
-    if not isinstance(value, dict):
+
+
+def read_json(file: Entry) -> dict[str, Any]:
+    if not isinstance(value := read_json_value(file), dict):
         raise InputError(f"{file} does not hold a JSON object. Check that it is the right file.")
     return value
 
@@ -45,7 +48,7 @@ class Row:
 
     def number(self, column: int) -> float:
         cell = self.cell(column)
-        value = _as_number(cell)
+        value = as_number(cell)
         if value is None:
             cure = "Write decimals with a point." if re.fullmatch(r"[-+\d.,eE]*,[-+\deE]+", cell) else "Mend that line."
             raise InputError(f"{self}: column {column + 1} is {cell[:40]!r}, which is not a number. {cure}")
@@ -66,11 +69,13 @@ class Row:
         except (ValueError, IndexError):
             return [self.number(column) for column in columns]
 
-    def has_numbers(self) -> bool:
-        return any(_as_number(cell) is not None for cell in self.cells)
+    def is_data(self) -> bool:
+        """A title may hold a number or two."""
+        numeric = sum(as_number(cell) is not None for cell in self.cells)
+        return 2 * numeric > len(self.cells) or bool(re.fullmatch(r"[-+]?\d[-+\d.,eE]*", self.cells[0]))
 
 
-def _as_number(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
     try:
         # Microsoft's C library prints infinity and NaN as 1.#INF and 1.#QNAN.
         return float("nan") if "1.#" in cell else float(cell.replace("−", "-"))
@@ -128,15 +133,22 @@ def data_rows(file: Entry) -> list[Row]:
     """The rows below any header of words."""
     rows = read_rows(file)
     for start, row in enumerate(rows):
-        if row.has_numbers() or re.match(r"[-+]?\d", row.cells[0]):
+        if row.is_data():
             return rows[start:]
     raise InputError(f"{file} holds no numbers. Check that it is the right file, or copy it again.")
 
 
-def header_cells(file: Entry, first: Row) -> list[str]:
-    """The cells of the last line of words above the first row of data. It may be a comment."""
-    above = (line.strip().lstrip("#/") for line in reversed(read_text(file).splitlines()[: first.line - 1]))
-    return next(filter(None, map(_cells, above)), [])
+def lines_above(first: Row, *, tab_separated: bool = False) -> list[tuple[Row, bool]]:
+    """The lines of words above the first row of data, nearest first, and whether each is a comment."""
+    lines = []
+    for number, line in list(enumerate(read_text(first.file).splitlines()[: first.line - 1], 1))[:-50:-1]:
+        is_comment = line.lstrip().startswith(("#", "//", "%"))
+        if is_comment:
+            line = re.sub(r"^[\s#/%]+([\w ]{1,40}[:=]\s)?", "", line)  # as in "# columns: t x y z"
+        line = re.sub(r" +(?=[\[(])", "", re.sub(r"\s#\s.*", "", line))  # a unit stays with its name
+        if cells := _cells(line, tab_separated):
+            lines.append((Row(first.file, number, cells), is_comment))
+    return lines
 
 
 def read_numbers(file: Entry, *counts: int) -> np.ndarray:

@@ -35,11 +35,10 @@ class Layout:
     matches: Callable[[Entry], bool]
     read: Callable[[Entry, Options], Listing]
     needs: str
-    extra_options: tuple[str, ...] = ()
 
     def refuse_foreign_options(self, options: Options) -> None:
-        for option in ("trajectory", *_BAG_OPTIONS):
-            if getattr(options, option) is not None and option not in self.extra_options:
+        for option in _BAG_OPTIONS:
+            if getattr(options, option) is not None and self.name != "ros":
                 raise InputError(f"{flag(option)} means nothing in the {self.name} layout. Leave it out.")
 
 
@@ -52,15 +51,15 @@ LAYOUTS = (
     Layout("polycam", polycam.matches, polycam.read, "keyframes/cameras/"),
     Layout("arkitscenes", arkitscenes.matches, arkitscenes.read, "lowres_depth/ or lowres_wide.traj"),
     Layout("hypersim", hypersim.matches, hypersim.read, "_detail/ and images/"),
-    Layout("replica", replica.matches, replica.read, "results/ and traj.txt", ("trajectory",)),
-    Layout("icl-nuim", icl_nuim.matches, icl_nuim.read, "depth/ and a .gt.freiburg file", ("trajectory",)),
-    Layout("tum", tum.matches, tum.read, "depth.txt", ("trajectory",)),
-    Layout("scannet", scannet.matches, scannet.read, "pose/ and intrinsic/intrinsic_depth.txt"),
-    Layout("3dmatch", seven_scenes.matches_3dmatch, seven_scenes.read_3dmatch, "frames and camera-intrinsics.txt"),
-    Layout("7-scenes", seven_scenes.matches, seven_scenes.read, "frame-000000.pose.txt"),
-    Layout("redwood", redwood.matches, redwood.read, "depth/ and a .log file", ("trajectory",)),
-    Layout("ros", ros.matches, ros.read, "a .bag, .mcap or .db3 file", ("trajectory", *_BAG_OPTIONS)),
-    Layout("folder", folder.matches, folder.read, "depth/", ("trajectory",)),
+    Layout("replica", replica.matches, replica.read, "results/ and traj.txt"),
+    Layout("icl-nuim", icl_nuim.matches, icl_nuim.read, "depth/ and a .gt.freiburg file"),
+    Layout("tum", tum.matches, tum.read, "depth.txt"),
+    Layout("scannet", scannet.matches, scannet.read, "intrinsic/intrinsic_depth.txt, or _info.txt"),
+    Layout("7-scenes", seven_scenes.matches, seven_scenes.read, "seq-01/frame-000000.depth.png"),
+    Layout("3dmatch", seven_scenes.matches_3dmatch, seven_scenes.read_3dmatch, "frame-000000.depth.png"),
+    Layout("redwood", redwood.matches, redwood.read, "depth/ and a .log file"),
+    Layout("ros", ros.matches, ros.read, "a .bag, .mcap or .db3 file"),
+    Layout("folder", folder.matches, folder.read, "depth/"),
 )
 
 
@@ -87,6 +86,6 @@ def find_layout(path: Entry, format: str | None) -> tuple[Layout, Entry]:
             f"{path} is in no layout that depthcast knows ({names}). Pass the capture's whole folder, or arrange "
             "it as depth/, color/, poses.txt and intrinsics.txt: see docs/captures.md."
         )
-    if path.is_folder() and candidates[0].name in ("icl-nuim", "redwood", "replica"):
-        return candidates[0], path  # their poses may come from --trajectory
+    if path.is_folder() and candidates[0].name in ("icl-nuim", "redwood", "replica", "7-scenes"):
+        return candidates[0], path  # what tells these apart is not needed to read them
     raise InputError(f"{path} is not in the {format} layout, which has {candidates[0].needs}. Check the path.")

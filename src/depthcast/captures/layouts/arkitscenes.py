@@ -8,7 +8,7 @@ import numpy as np
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.text import data_rows, read_columns, read_numbers
 from depthcast.captures.lens import Lens, whole_size
-from depthcast.captures.listing import Listing, Streams
+from depthcast.captures.listing import Listing, Streams, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.poses import Trajectory, nearest_in_time
 from depthcast.geometry.rigid import pose_of_values
@@ -56,9 +56,11 @@ def read(root: Entry, options: Options) -> Listing:
         else:
             skipped.append((name, "it has no .pincam file"))
     video_id = frames[times_s[0]].stem.rpartition("_")[0] if frames else ""
+    file = folder.first("lowres_wide.traj", "color.traj")
     return Listing(
         records=records,
-        trajectory=_trajectory(folder),
+        trajectory=_trajectory(file) if file and wants_own_poses(options) else None,
+        why_no_poses="" if file else "It has no lowres_wide.traj, like the upsampling subset and a few raw videos.",
         pose_direction="world-to-camera",
         venue=_venue(folder, video_id),
         skipped=skipped,
@@ -83,13 +85,7 @@ def _read_pincam(file: Entry) -> Lens:
     return Lens(fx, fy, cx, cy, whole_size(width, height, file))
 
 
-def _trajectory(folder: Entry) -> Trajectory:
-    file = folder.first("lowres_wide.traj", "color.traj")
-    if file is None:
-        raise InputError(
-            f"{folder / 'lowres_wide.traj'} is missing, so there are no poses. Download that asset too. The upsampling "
-            "subset and a few raw videos have none."
-        )
+def _trajectory(file: Entry) -> Trajectory:
     table = np.array([row.numbers(7, "time rx ry rz tx ty tz") for row in data_rows(file)])
     with np.errstate(all="ignore"):
         angles = np.linalg.norm(table[:, 1:4], axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """Hypersim: ray distance and HDR colour in HDF5, with tilt-shift cameras turned into exact pinholes."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.images import Pixels, decoding
 from depthcast.captures.io.text import read_columns
 from depthcast.captures.lens import Lens, lens_of_matrix, whole_size
-from depthcast.captures.listing import Listing, Streams, check_frame_count
+from depthcast.captures.listing import Listing, Streams, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.geometry.camera import RIGID_TOLERANCE, checked_size
 from depthcast.geometry.rigid import OPENCV_FROM_OPENGL, pose_of
@@ -58,7 +59,7 @@ def _tone_mapped(radiance: np.ndarray) -> np.ndarray:
 
 
 def matches(root: Entry) -> bool:
-    return (root / "_detail").is_folder() and (root / "images").is_folder()
+    return (root / "images").holds(r"scene_.+_(geometry_hdf5|final_hdf5|final_preview)")
 
 
 def read(root: Entry, options: Options) -> Listing:
@@ -68,35 +69,36 @@ def read(root: Entry, options: Options) -> Listing:
         depth_unit=1.0,
         depth_is_ray_distance=True,
         axes="opengl",
-        pose_scale=options.pose_scale or _metres_per_unit(root, table_scale),
+        pose_scale=options.pose_scale or (_metres_per_unit(root, table_scale) if wants_own_poses(options) else 1),
         body_from_camera=OPENCV_FROM_OPENGL @ tilt @ OPENCV_FROM_OPENGL,
         venue=root.name,
     )
-    for camera in (root / "_detail").folders():
-        _add_camera(listing, root / "images", camera, lens)
+    folders = (re.fullmatch(r"scene_(.+)_(geometry|final)_\w+", each.name) for each in (root / "images").folders())
+    for camera in sorted({found[1] for found in folders if found}):
+        _add_camera(listing, root / "images", root / "_detail" / camera, lens, wants_own_poses(options))
     return listing
 
 
-def _add_camera(listing: Listing, images: Entry, camera: Entry, lens: Lens) -> None:
+def _add_camera(listing: Listing, images: Entry, camera: Entry, lens: Lens, with_poses: bool) -> None:
     stem = f"scene_{camera.name}"
     depths = (images / f"{stem}_geometry_hdf5").keyed(r"frame\.([0-9]{1,9})\.depth_meters\.hdf5")
     previews = (images / f"{stem}_final_preview").keyed(r"frame\.([0-9]{1,9})\.tonemap\.jpg")
     radiances = (images / f"{stem}_final_hdf5").keyed(r"frame\.([0-9]{1,9})\.color\.hdf5")
     colors = {key: _image(file, is_color=True) for key, file in radiances.items()} | previews
     streams = Streams(images, depth={key: _image(file) for key, file in depths.items()}, color=colors)
-    if not (keys := streams.frames()):
-        return
-    poses = _poses(camera)
+    keys = streams.frames()
+    has_poses = with_poses and keys and camera.holds(r"camera_keyframe_(orientations|positions)\.hdf5")
+    poses = _poses(camera) if has_poses else np.empty((0, 4, 4))
     with np.errstate(all="ignore"):
         rotations = poses[:, :3, :3]
         skewed = np.abs(rotations.transpose(0, 2, 1) @ rotations - np.eye(3)).max(axis=(1, 2)) > RIGID_TOLERANCE
     for key in keys:
-        name, index = f"{camera.name}_{key}", int(key)
-        if index >= len(poses) or skewed[index]:
-            reason = "it has no pose" if index >= len(poses) else "its orientation is not a rotation"
-            listing.skipped.append((name, reason))
-        else:
-            listing.records.append(streams.record(key, name, lens, pose=poses[index], pose_file=camera))
+        record = streams.record(key, f"{camera.name}_{key}", lens)
+        if int(key) < len(poses) and skewed[int(key)]:
+            record.why_unposed = "its orientation is not a rotation"
+        elif int(key) < len(poses):
+            record.pose, record.pose_file = poses[int(key)], camera
+        listing.records.append(record)
 
 
 def _poses(camera: Entry) -> np.ndarray:

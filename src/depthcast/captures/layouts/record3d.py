@@ -1,7 +1,7 @@
 """Record3D: an .r3d archive, packed or not, or the EXR and JPG export."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -28,7 +28,7 @@ class _Metadata(Fields):
     dw: Side | None = None
     dh: Side | None = None
     K: Annotated[np.ndarray | None, flat(9)] = None
-    poses: list[Annotated[np.ndarray, flat(7)]]  # qx qy qz qw x y z
+    poses: Sequence[Annotated[np.ndarray, flat(7)]] = ()  # qx qy qz qw x y z
     perFrameIntrinsicCoeffs: Sequence[tuple[float, float, float, float]] = ()
     frameTimestamps: Sequence[float] = ()
 
@@ -59,30 +59,37 @@ def read(root: Entry, options: Options) -> Listing:
     packed = (root / "rgbd").is_folder()
     file = root / ("metadata" if packed else "metadata.json")
     metadata = validated(_Metadata, read_json(file), file)
-    poses = pose_of_values(np.roll(np.reshape(metadata.poses, (-1, 7)), 3, axis=1))
-    lenses = [options.intrinsics] * len(poses) if options.intrinsics else _lenses(metadata, file)
-    times_s: Sequence[float | None] = metadata.frameTimestamps or [None] * len(poses)
-    if not len(poses) == len(lenses) == len(times_s):
-        raise InputError(
-            f"{file} holds {len(lenses)} intrinsics and {len(times_s)} times for {len(poses)} poses. Export it again."
-        )
     streams = _packed_streams(root / "rgbd", metadata, file) if packed else _exr_streams(root)
-    records, skipped = [], []
-    for key in streams.frames():
-        if (at := int(key)) < len(poses):
-            records.append(streams.record(key, key, lenses[at], pose=poses[at], pose_file=file, timestamp=times_s[at]))
-        else:
-            skipped.append((key, f"{file.name} holds only {len(poses)} poses"))
-    return Listing(records=records, depth_unit=1.0, axes="opengl", skipped=skipped)
+    keys = streams.frames()
+    tables = (metadata.poses, metadata.perFrameIntrinsicCoeffs, metadata.frameTimestamps)
+    if len(counts := {len(table) for table in tables if table}) > 1:
+        poses, lenses, times = map(len, tables)
+        raise InputError(
+            f"{file} holds {poses} poses, {lenses} intrinsics and {times} times. Export the capture again."
+        )
+    count, lens_of = max(counts, default=10**9), _lens_reader(metadata, options, file)
+    stored = pose_of_values(np.roll(np.reshape(metadata.poses, (-1, 7)), 3, axis=1))
+    listing = Listing(records=[], depth_unit=1.0, axes="opengl")
+    for key in keys:
+        if (at := int(key)) >= count:
+            listing.skipped.append((key, f"{file.name} describes only {count} frames"))
+            continue
+        time_s = metadata.frameTimestamps[at] if metadata.frameTimestamps else None
+        pose = stored[at] if metadata.poses else None
+        listing.records.append(streams.record(key, key, lens_of(at), pose=pose, pose_file=file, timestamp=time_s))
+    absent = set(range(max(counts, default=0))) - {int(key) for key in keys}
+    listing.skipped += streams.absent(map(str, sorted(absent)))
+    return listing
 
 
-def _lenses(metadata: _Metadata, file: Entry) -> list[Lens]:
+def _lens_reader(metadata: _Metadata, options: Options, file: Entry) -> Callable[[int], Lens]:
     size = metadata.w, metadata.h
     if metadata.perFrameIntrinsicCoeffs:
-        return [Lens(*values, size) for values in metadata.perFrameIntrinsicCoeffs]
-    if metadata.K is None:
+        return lambda index: Lens(*metadata.perFrameIntrinsicCoeffs[index], size)
+    lens = options.intrinsics or (None if metadata.K is None else lens_of_matrix(metadata.K, file, size))
+    if lens is None:
         raise InputError(f"{file} has no 'K'. Export the capture again, or pass --intrinsics.")
-    return [lens_of_matrix(metadata.K.reshape(3, 3).T, file, size)] * len(metadata.poses)
+    return lambda _: lens
 
 
 def _exr_streams(root: Entry) -> Streams:

@@ -1,12 +1,10 @@
 """Redwood and Open3D: folders of images, and a .log file of poses."""
 
-from dataclasses import replace
-
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.text import starts_with
 from depthcast.captures.layouts import folder
 from depthcast.captures.lens import PRIMESENSE
-from depthcast.captures.listing import Listing
+from depthcast.captures.listing import Listing, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.support.errors import InputError
 
@@ -24,16 +22,8 @@ def matches(root: Entry) -> bool:
 
 
 def read(root: Entry, options: Options) -> Listing:
-    logs = [options.trajectory] if options.trajectory else _logs(root)
+    logs = _logs(root) if wants_own_poses(options) else []
     logs = [log for log in logs if log.name.lower() == "trajectory.log"][:1] or logs
-    if len(logs) != 1:
+    if len(logs) > 1:
         raise InputError(f"{root} holds {len(logs)} .log files of poses. Name the one to use with --trajectory FILE.")
-    lens = options.intrinsics or folder.stored_lens(root)
-    listing = folder.read(root, replace(options, trajectory=logs[0], intrinsics=lens or PRIMESENSE))
-    listing.pose_file = logs[0]
-    if lens is None:
-        listing.warnings.append(
-            f"{root} has no intrinsics, so Redwood's fx = fy = 525 at 640×480 is assumed. If that is wrong, pass "
-            "--intrinsics fx,fy,cx,cy."
-        )
-    return listing
+    return folder.read(root, options, (PRIMESENSE, "Redwood's"), logs[0] if logs else None)

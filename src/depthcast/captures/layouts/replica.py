@@ -16,8 +16,14 @@ def matches(root: Entry) -> bool:
 def read(root: Entry, options: Options) -> Listing:
     depths = (root / "results").keyed(r"depth([0-9]{1,9})\.png")
     colors = (root / "results").keyed(r"frame([0-9]{1,9})\.(?:jpe?g|png)")
-    calibration = root.first("cam_params.json", "../cam_params.json")
-    lens = options.intrinsics or (read_lens(calibration) if calibration else _LENS)
     streams = Streams(root, depth=depths, color=colors)
-    records = [streams.record(key, key, lens) for key in streams.frames()]
-    return Listing(records=records, depth_unit=1 / 6553.5, pose_file=root / "traj.txt", venue=root.name)
+    calibration = None if options.intrinsics else root.first("cam_params.json", "../cam_params.json")
+    lens = read_lens(calibration) if calibration else _LENS
+    listing = Listing(
+        records=[streams.record(key, key, lens) for key in streams.frames()], depth_unit=1 / 6553.5, venue=root.name
+    )
+    if not (calibration or options.intrinsics):
+        listing.assume(_LENS, "Replica's")
+    listing.pose_file = root.first("traj.txt")
+    listing.why_no_poses = "" if listing.pose_file else "It has no traj.txt."
+    return listing

@@ -1,6 +1,8 @@
 """Stray Scanner: a video, depth images, and a CSV row for each frame."""
 
+import re
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from depthcast.captures.io.text import Row, read_columns, read_numbers
 from depthcast.captures.io.video import Video
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, Record, Streams, check_frame_count
+from depthcast.captures.listing import Listing, Record, Streams, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import by_stamp
 from depthcast.geometry.rigid import pose_of_values
@@ -20,18 +22,22 @@ _LENS_COLUMNS = ("fx", "fy", "cx", "cy")
 
 
 def matches(root: Entry) -> bool:
-    return (root / "odometry.csv").is_file() and root.first("camera_matrix.csv", "rgb.mp4") is not None
+    found = sum((root / name).is_file() for name in ("odometry.csv", "camera_matrix.csv", "rgb.mp4"))
+    return found >= 2
 
 
 def read(root: Entry, options: Options) -> Listing:
     file = root / "odometry.csv"
-    columns, rows = read_columns(file, *_COLUMNS)
-    check_frame_count(len(rows), file)
-    table = np.array([row.picked([columns[name] for name in _COLUMNS]) for row in rows]).reshape(-1, len(_COLUMNS))
-    poses = pose_of_values(table[:, 2:])
     depths = by_stamp((root / "depth").files((".png", ".npy")))
     streams = Streams(root, depth=depths, confidence=by_stamp((root / "confidence").files((".png", ".npy"))))
     video = Video(root / "rgb.mp4") if (root / "rgb.mp4").is_file() else None
+    if not file.is_file():
+        return _without_odometry(root, streams, video, options)
+    names = _COLUMNS if wants_own_poses(options) else _COLUMNS[:2]
+    columns, rows = read_columns(file, *names)
+    check_frame_count(len(rows), file)
+    table = np.array([row.picked([columns[name] for name in names]) for row in rows]).reshape(-1, len(names))
+    poses = pose_of_values(table[:, 2:]) if wants_own_poses(options) else [None] * len(rows)
     lens_of = _lens_reader(root, columns)
 
     records: dict[int, Record] = {}
@@ -44,30 +50,38 @@ def read(root: Entry, options: Options) -> Listing:
         depths.pop(key, None)
     unposed = [(depth.stem, f"it has no row in {file.name}") for depth in depths.values()]
     count = max(max(records, default=-1) + 1, len(records) + len(unposed))
-    warnings = (
-        _attach_video(records, video, count) if video else [f"{root / 'rgb.mp4'} is missing: there is no colour."]
-    )
-    return Listing(records=list(records.values()), skipped=unposed, warnings=warnings)
+    return Listing(records=list(records.values()), skipped=unposed, warnings=_attach_video(records, video, count))
+
+
+def _without_odometry(root: Entry, streams: Streams, video: Video | None, options: Options) -> Listing:
+    lens = options.intrinsics or sized_for_color(_last_lens(root), video.size if video else None, root)
+    keys = [key for key in streams.frames() if re.fullmatch("[0-9]{1,9}", key)]
+    records = {int(key): streams.record(key, key.zfill(6), lens) for key in keys}
+    warnings = _attach_video(records, video, max(records, default=-1) + 1)
+    return Listing(records=list(records.values()), why_no_poses="It has no odometry.csv.", warnings=warnings)
+
+
+def _last_lens(root: Entry) -> Lens:
+    return lens_of_matrix(read_numbers(root / "camera_matrix.csv", 9), root / "camera_matrix.csv")
 
 
 def _lens_reader(root: Entry, columns: dict[str, int]) -> Callable[[Row], Lens]:
     """Each row's own intrinsics. Older files have only the last frame's."""
     positions = [columns[name] for name in _LENS_COLUMNS if name in columns]
-    last: list[Lens] = []
+    last_lens = cache(partial(_last_lens, root))
 
     def lens_of(row: Row) -> Lens:
         if len(positions) == 4 and any(row.cell(column) for column in positions):
             fx, fy, cx, cy = row.picked(positions)
             return Lens(fx, fy, cx, cy)
-        if not last:
-            file = root / "camera_matrix.csv"
-            last.append(lens_of_matrix(read_numbers(file, 9), file))
-        return last[0]
+        return last_lens()
 
     return lens_of
 
 
-def _attach_video(records: dict[int, Record], video: Video, count: int) -> list[str]:
+def _attach_video(records: dict[int, Record], video: Video | None, count: int) -> list[str]:
+    if video is None:
+        return ["rgb.mp4 is missing, so there is no colour."]
     lost = count - video.length
     mismatch = f"{video.file} holds {video.length} frames, but the poses and depth images number {count}."
     if lost not in (0, 1):

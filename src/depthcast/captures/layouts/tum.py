@@ -7,14 +7,15 @@ import numpy as np
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import data_rows, read_text
-from depthcast.captures.lens import PRIMESENSE, Lens
-from depthcast.captures.listing import Listing, Record, check_frame_count
+from depthcast.captures.layouts.folder import attach_stored_lenses, pose_file
+from depthcast.captures.lens import PRIMESENSE, UNKNOWN_LENS, Lens
+from depthcast.captures.listing import Listing, Record, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_color_by_time
 from depthcast.support.errors import InputError
 
 DEPTH_UNIT = 1 / 5000
-# The published distortion is left in: undoing it on a real sample made the views agree no better, and lost pixels.
+# TUM's calibrations, without their distortion, which TUM advises against undoing in registered depth.
 _LENSES = {
     "1": Lens(517.3, 516.5, 318.6, 255.3, (640, 480)),
     "2": Lens(520.9, 521.0, 325.1, 249.7, (640, 480)),
@@ -27,25 +28,25 @@ def matches(root: Entry) -> bool:
 
 
 def read(root: Entry, options: Options) -> Listing:
-    lens, warnings = options.intrinsics or _sensor_lens(root), []
-    if lens is None:
-        lens = PRIMESENSE
-        warnings.append(
-            f"{root} does not name a Freiburg sensor, so fx = fy = 525 at 640×480 is assumed. If that is wrong, pass "
-            "--intrinsics fx,fy,cx,cy."
-        )
     records = [
-        Record(name=file.stem, lens=lens, timestamp=time_s, depth=image_file(file))
+        Record(name=file.stem, lens=UNKNOWN_LENS, timestamp=time_s, depth=image_file(file))
         for time_s, file in _timed_files(root / "depth.txt")
     ]
     if (root / "rgb.txt").is_file():
         colors = _timed_files(root / "rgb.txt")
         images = [image_file(file, as_color=True) for _, file in colors]
         attach_color_by_time(records, images, np.array([time_s for time_s, _ in colors]))
-    poses = options.trajectory or root.first("groundtruth.txt", "pose.txt")
-    if poses is None:
-        raise InputError(f"{root / 'groundtruth.txt'} is missing. Restore it, or pass poses with --trajectory FILE.")
-    return Listing(records=records, depth_unit=DEPTH_UNIT, pose_file=poses, warnings=warnings)
+    listing, sensor = Listing(records=records, depth_unit=DEPTH_UNIT), _sensor(root)
+    if not attach_stored_lenses(listing, options, root):
+        listing.assume(*(_LENSES[sensor], f"freiburg{sensor}'s") if sensor else (PRIMESENSE, "a Kinect's"))
+    if not sensor and options.depth_unit is None:
+        listing.warnings.append(
+            "Depth is assumed to have 5000 units a metre, as TUM's has. --depth-unit gives another."
+        )
+    if wants_own_poses(options):
+        listing.pose_file = root.first("groundtruth.txt", "pose.txt") or pose_file(root, listing)
+        listing.why_no_poses = "" if listing.pose_file else "It has no groundtruth.txt."
+    return listing
 
 
 def _timed_files(listing: Entry) -> list[tuple[float, Entry]]:
@@ -59,10 +60,10 @@ def _timed_files(listing: Entry) -> list[tuple[float, Entry]]:
     return files
 
 
-def _sensor_lens(root: Entry) -> Lens | None:
+def _sensor(root: Entry) -> str | None:
     """The sensor is named by the folder, and in the lists' comments."""
     lists = (root / name for name in ("depth.txt", "groundtruth.txt"))
     for text in (root.name, *(read_text(file)[:300] for file in lists if file.is_file())):
         if found := re.search(r"(?:freiburg|\bfr)([123])(?![0-9])", text):
-            return _LENSES[found[1]]
+            return found[1]
     return None

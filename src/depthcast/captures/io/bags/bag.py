@@ -24,12 +24,23 @@ def _open(paths: list[Path]) -> Any:
     highlevel = require("rosbags.highlevel", "formats", "Reading a ROS bag")
     from rosbags.typesys import Stores, get_typestore
 
-    _require_room([file for path in paths for file in path.glob("*.zstd")])
+    _require_room([file for path in paths for file in _compressed_whole(path)])
     # ROS 2 bags from before Iron carry no message definitions.
     fallback = None if paths[0].suffix == ".bag" else get_typestore(Stores.ROS2_HUMBLE)
     reader = highlevel.AnyReader(paths, default_typestore=fallback)
     reader.open()
     return reader
+
+
+def _compressed_whole(path: Path) -> list[Path]:
+    """The files that a ROS 2 bag's metadata says are so, whatever they are called."""
+    if not path.is_dir():
+        return []
+    from ruamel.yaml import YAML  # rosbags' own parser, so that both read the same
+
+    metadata = YAML(typ="safe").load(path / "metadata.yaml")["rosbag2_bagfile_information"]
+    is_compressed = str(metadata.get("compression_mode", "")).lower() == "file"
+    return [path / Path(name).name for name in metadata["relative_file_paths"] if is_compressed]
 
 
 def _require_room(files: list[Path]) -> None:
@@ -80,16 +91,21 @@ class Bag:
                 raise InputError(f"A message of {topic} that its index lists is missing. Reindex the bag.")
             return self._deserialised(reader, found[2], found[0].msgtype)
 
-    def scan(self, stamped: list[str], whole: list[str]) -> Iterator[tuple[str, int, Any]]:
-        """(topic, when it was logged, content) in one pass. Of `stamped` topics, the content is the header's time."""
+    def scan(self, stamped: list[str], whole: list[str], steady: list[str]) -> Iterator[tuple[str, int, Any]]:
+        """(topic, when it was logged, content) in one pass.
+
+        Of `stamped` topics, the content is the header's time. Of `steady` ones, only messages that bring news come.
+        """
+        latest: dict[str, bytes] = {}
         with decoding(self, _KIND), self._reader.held() as reader:
-            for connection, logged_ns, data in reader.messages(_connections(reader, stamped + whole)):
+            for connection, logged_ns, data in reader.messages(_connections(reader, stamped + whole + steady)):
                 if connection.topic in stamped:
                     # A header begins 4 bytes in: after ROS 1's sequence number, or after CDR's byte-order mark.
                     order = ">" if self._is_ros2 and data[1] == 0 else "<"
                     seconds, nanoseconds = struct.unpack_from(order + "II", data, 4)
                     yield connection.topic, logged_ns, seconds + nanoseconds / 1e9
-                else:
+                elif connection.topic not in steady or latest.get(connection.topic) != data[12:]:
+                    latest[connection.topic] = data[12:]  # past the time
                     yield connection.topic, logged_ns, self._deserialised(reader, data, connection.msgtype)
 
     def _deserialised(self, reader: Any, data: bytes, message_type: str) -> Any:

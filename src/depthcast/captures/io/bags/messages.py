@@ -1,6 +1,7 @@
-"""Pixels and intrinsics from sensor_msgs."""
+"""Pixels from sensor_msgs."""
 
 import io
+import re
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.io.bags.bag import Bag
+from depthcast.captures.io.bags.rvl import decode_rvl
 from depthcast.captures.io.images import Pixels, decode_image, decoding, image_size
-from depthcast.captures.lens import Lens, lens_of_matrix
 from depthcast.geometry.camera import checked_size
 from depthcast.support.errors import InputError
 
@@ -24,13 +25,17 @@ _COLOR_CONVERSIONS = {
     **dict.fromkeys(("mono8", "8uc1"), (1, "COLOR_GRAY2RGB")),
     **dict.fromkeys(("yuv422", "uyvy"), (2, "COLOR_YUV2RGB_UYVY")),
     **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, "COLOR_YUV2RGB_YUY2")),
-    "bayer_rggb8": (1, "COLOR_BayerBG2RGB"),
-    "bayer_bggr8": (1, "COLOR_BayerRG2RGB"),
-    "bayer_gbrg8": (1, "COLOR_BayerGR2RGB"),
-    "bayer_grbg8": (1, "COLOR_BayerGB2RGB"),
 }
+_BAYER = {
+    "rggb": "COLOR_BayerBG2RGB",
+    "bggr": "COLOR_BayerRG2RGB",
+    "gbrg": "COLOR_BayerGR2RGB",
+    "grbg": "COLOR_BayerGB2RGB",
+}
+_COLOR_CONVERSIONS |= {f"bayer_{pattern}8": (1, conversion) for pattern, conversion in _BAYER.items()}
 _PNG_MAGIC = b"\x89PNG"
-_DEPTH_HEADER_BYTES = 12  # compressedDepth: a format number, and two floats that undo the quantisation
+_DEPTH_HEADER = struct.Struct("<iff")  # compressedDepth: a format number, and two floats that undo the quantisation
+_RVL_SIZE = struct.Struct("<II")
 
 
 def encoding_of(message: Any) -> str:
@@ -40,20 +45,36 @@ def encoding_of(message: Any) -> str:
 
 def is_depth(message: Any, topic: str) -> bool:
     encoding = encoding_of(message)
-    if encoding in ("mono16", "png"):  # infrared and colour come so too
+    if encoding in ("mono16", "png", "tiff"):  # infrared and colour come so too
         return "depth" in topic.lower()
     return encoding in _DEPTH_TYPES
 
 
+def loss_of(message: Any) -> int:
+    """0 for raw pixels, 1 for a lossless code, 2 for floats in 16 bits, 3 for JPEG, and 4 for what is not read."""
+    if not hasattr(message, "format"):
+        return 0
+    format = message.format.lower()
+    if "compresseddepth" in format:
+        return 2 if is_float(message) else 1
+    return 3 if re.search("jpe?g", format) else 1 if re.search("png|tiff", format) else 4
+
+
 def is_float(message: Any) -> bool:
+    if encoding_of(message) == "tiff":
+        return decode_image(_picture(message)).dtype.kind == "f"
     return "f" in _DEPTH_TYPES.get(encoding_of(message), "")
 
 
 def size_of(message: Any, where: object) -> tuple[int, int]:
     with decoding(where, "an image"):
-        return (
-            image_size(_picture(message)) if hasattr(message, "format") else checked_size(message.width, message.height)
-        )
+        if not hasattr(message, "format"):
+            return checked_size(message.width, message.height)
+        if _is_rvl(message):
+            return checked_size(*_RVL_SIZE.unpack_from(message.data, _DEPTH_HEADER.size))
+        if re.search("zstd|h26[45]|hevc|theora|av1", message.format.lower()):
+            raise InputError(f"Its format {message.format!r:.60} is not supported. Republish it as raw images.")
+        return image_size(_picture(message))
 
 
 def bag_image(bag: Bag, topic: str, logged_ns: int, ordinal: int, size: tuple[int, int], as_color: bool) -> Pixels:
@@ -67,25 +88,43 @@ def _read(fetch: Callable[[], Any], where: str, size: tuple[int, int], as_color:
         if size_of(message, where) != size:
             raise InputError("The image size changes within the topic. Split the bag where it does.")
         if hasattr(message, "format"):
-            return _decompressed(message, as_color)
+            return _decompressed_color(message) if as_color else _decompressed_depth(message, size)
         return _raw_color(message) if as_color else _raw_depth(message)
 
 
+def _is_rvl(message: Any) -> bool:
+    return "rvl" in message.format.lower()
+
+
+def _has_depth_header(message: Any) -> bool:
+    return _is_rvl(message) or message.data[_DEPTH_HEADER.size :][:4].tobytes() == _PNG_MAGIC
+
+
 def _picture(message: Any) -> io.BytesIO:
-    data = message.data.tobytes()
-    if "rvl" in message.format.lower():
-        raise InputError("Its depth is RVL-compressed, which is not supported. Record raw or PNG depth.")
-    has_header = data[_DEPTH_HEADER_BYTES:].startswith(_PNG_MAGIC)
-    return io.BytesIO(data[_DEPTH_HEADER_BYTES:] if has_header else data)
+    return io.BytesIO(message.data[_DEPTH_HEADER.size * _has_depth_header(message) :].tobytes())
 
 
-def _decompressed(message: Any, as_color: bool) -> np.ndarray:
-    pixels = decode_image(_picture(message), as_color=as_color)
-    if as_color or not is_float(message):
+def _decompressed_depth(message: Any, size: tuple[int, int]) -> np.ndarray:
+    picture = _picture(message)
+    pixels = decode_rvl(picture.getvalue()[_RVL_SIZE.size :], *size) if _is_rvl(message) else decode_image(picture)
+    if pixels.dtype.kind == "f" or not is_float(message):
         return pixels
-    _, scale, offset = struct.unpack_from("<iff", message.data.tobytes())
+    if not _has_depth_header(message):
+        raise InputError(f"Its format is {message.format!r:.60}, but it holds no floats. Name another --depth-topic.")
+    _, scale, offset = _DEPTH_HEADER.unpack_from(message.data)
     with np.errstate(all="ignore"):
         return np.where(pixels > 0, scale / (pixels - np.float64(offset)), 0)
+
+
+def _decompressed_color(message: Any) -> np.ndarray:
+    """The format ends in the encoding that OpenCV was given, where that is not the camera's own."""
+    color, given = (
+        decode_image(_picture(message), as_color=True),
+        message.format.lower().partition("compressed")[2].strip(),
+    )
+    if (given or encoding_of(message)).startswith("bayer"):
+        return _as_rgb(np.ascontiguousarray(color[..., :1]), encoding_of(message).replace("16", "8"))
+    return color[..., ::-1] if given.startswith("rgb") else color
 
 
 def _rows(message: Any, pixel_bytes: int) -> np.ndarray:
@@ -102,26 +141,18 @@ def _raw_depth(message: Any) -> np.ndarray:
 
 
 def _raw_color(message: Any) -> np.ndarray:
+    encoding = encoding_of(message).replace("16", "8")
+    if encoding not in _COLOR_CONVERSIONS:
+        raise InputError(
+            f"Its encoding {message.encoding!r:.60} is not supported as colour. Name another --color-topic."
+        )
+    width = 2 if "16" in message.encoding else 1  # of a value, whose high byte is kept
+    rows = _rows(message, _COLOR_CONVERSIONS[encoding][0] * width)[:, 0 if message.is_bigendian else width - 1 :: width]
+    return _as_rgb(np.ascontiguousarray(rows).reshape(message.height, message.width, -1), encoding)
+
+
+def _as_rgb(pixels: np.ndarray, encoding: str) -> np.ndarray:
     import cv2
 
-    if encoding_of(message) not in _COLOR_CONVERSIONS:
-        raise InputError(f"Its encoding {message.encoding} is not supported as colour. Name another --color-topic.")
-    pixel_bytes, conversion = _COLOR_CONVERSIONS[encoding_of(message)]
-    pixels = _rows(message, pixel_bytes).reshape(message.height, message.width, -1)
+    conversion = _COLOR_CONVERSIONS[encoding][1]
     return cv2.cvtColor(pixels, getattr(cv2, conversion)) if conversion else pixels
-
-
-def lens_of_info(info: Any, image_topic: str, where: str, warnings: list[str]) -> Lens:
-    """A rectified topic is described by P, and a raw one by K and D."""
-    K, D, P = (np.asarray(getattr(info, name if hasattr(info, name) else name.lower()), float) for name in "KDP")
-    size = (info.width, info.height) if info.width and info.height else None
-    if "_rect" in image_topic.lower():
-        return lens_of_matrix(P.reshape(3, 4)[:, :3] if P[0] else K, where, size)
-    lens = lens_of_matrix(K, where, size)
-    model = info.distortion_model.lower().replace(" ", "_")
-    fisheye = model in ("equidistant", "fisheye", "kannala_brandt4")
-    if fisheye or (model in ("plumb_bob", "rational_polynomial", "brown_conrady", "") and not D[8:].any()):
-        return Lens(lens.fx, lens.fy, lens.cx, lens.cy, size, lens.skew, tuple(D[:8].tolist()), fisheye)
-    if D.any():
-        warnings.append(f"{where}: the distortion model {info.distortion_model!r} is not supported, and was left in.")
-    return lens

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.poses import Trajectory
-from depthcast.geometry.rigid import invert_pose, pose_of_values
+from depthcast.geometry.rigid import invert_pose, pose_of_values, values_of_pose
 from depthcast.support.errors import InputError
 
 Link = tuple[Trajectory, bool]  # parent_from_child, and whether the path takes it backwards
@@ -51,6 +51,14 @@ class Tree:
             self._parents[child] = parent
 
     def replace(self, parent: str, child: str, samples: list[tuple[float, ...]]) -> None:
+        """Hang the child from another parent. What was fixed above it now hangs from it."""
+        root = self.root_of(child)
+        if (
+            root != child
+            and not self.connects(parent, child)
+            and (child_from_root := self.fixed(child, root)) is not None
+        ):
+            self._samples[child, root], self._parents[root] = [(0.0, *values_of_pose(child_from_root))], child
         self._samples[parent, child], self._parents[child] = samples, parent
 
     def frames(self) -> list[str]:

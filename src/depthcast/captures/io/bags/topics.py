@@ -1,16 +1,21 @@
 """Which of a bag's topics hold depth, colour, intrinsics and poses."""
 
 import posixpath
+import re
 from typing import Any
 
 from depthcast.captures.io.bags.bag import Bag
-from depthcast.captures.io.bags.messages import encoding_of, is_depth
+from depthcast.captures.io.bags.camera_info import is_rectified
+from depthcast.captures.io.bags.messages import encoding_of, is_depth, loss_of
 from depthcast.captures.options import Options
 from depthcast.support.errors import InputError
 
 IMAGE_TYPES = ("Image", "CompressedImage")
 POSE_TYPES = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped", "TransformStamped")
 TF_TYPES = ("TFMessage", "tfMessage")
+# What RealSense's, OpenNI's, ZED's and Azure Kinect's drivers call depth in the colour camera's view.
+ALIGNED = re.compile(r"aligned_depth_to_color|registered|depth_to_rgb")
+_OF_DEPTH = re.compile(r"/(depth|aligned_depth_to_\w+|depth_registered|depth_to_rgb)/")
 
 
 def named_topic(bag: Bag, topic: str, types: tuple[str, ...], flag: str) -> str:
@@ -24,7 +29,7 @@ def named_topic(bag: Bag, topic: str, types: tuple[str, ...], flag: str) -> str:
 
 
 def image_topics(bag: Bag, options: Options) -> tuple[str, str | None]:
-    """Depth that is aligned to colour is preferred, and so is what is rectified or not compressed."""
+    """Depth that is aligned to colour is preferred, then what has lost least, then what is rectified."""
     firsts: dict[str, Any] = {topic: bag.message(topic) for topic in bag.topics(*IMAGE_TYPES)}
     depths = [topic for topic, message in firsts.items() if is_depth(message, topic)]
     if options.depth_topic is not None:
@@ -35,21 +40,27 @@ def image_topics(bag: Bag, options: Options) -> tuple[str, str | None]:
             "Record the depth topic and its camera_info too."
         )
     else:
-        aligned = [topic for topic in depths if "aligned_depth_to_color" in topic or "registered" in topic]
-        depth = _sole(bag, aligned or depths, "--depth-topic")
+        depths = [topic for topic in depths if loss_of(firsts[topic]) < 3] or depths
+        depth = _sole(bag, [topic for topic in depths if ALIGNED.search(topic)] or depths, firsts, "--depth-topic")
+    if loss_of(firsts[depth]) == 3:
+        raise InputError(f"{bag}!{depth} is JPEG, which ruins depth. Record it raw, or as compressedDepth.")
 
     if options.color_topic is not None:
         return depth, named_topic(bag, options.color_topic, IMAGE_TYPES, "--color-topic")
     colors = [
         topic
         for topic, message in firsts.items()
-        if topic not in (depth, *depths)
-        and "depth" not in topic.lower().split("/")
+        if topic != depth
+        and not is_depth(message, topic)
+        and not _OF_DEPTH.search(f"/{topic.lower()}/")
         and not encoding_of(message).startswith(("mono", "8uc1"))
     ]
     if not colors:
         return depth, None
-    return depth, _sole(bag, _nearest(colors, depth), "--color-topic")
+    colors = _nearest(colors, depth)
+    # Azure Kinect also has colour in the depth camera's view, which is coarser and has black holes.
+    colors = [topic for topic in colors if "rgb_to_depth" not in topic] or colors
+    return depth, _sole(bag, colors, firsts, "--color-topic")
 
 
 def info_topic(bag: Bag, image_topic: str) -> str | None:
@@ -69,9 +80,9 @@ def _nearest(topics: list[str], other: str) -> list[str]:
     return [topic for topic, length in zip(topics, shared, strict=True) if length == max(shared)]
 
 
-def _sole(bag: Bag, topics: list[str], flag: str) -> str:
+def _sole(bag: Bag, topics: list[str], firsts: dict[str, Any], flag: str) -> str:
     """One topic, where the others are only copies of it."""
-    best = min(topics, key=lambda topic: (bag.types[topic] != "Image", "_rect" not in topic))
-    if len({info_topic(bag, topic) or topic for topic in topics}) > 1:
+    best = min(topics, key=lambda topic: (loss_of(firsts[topic]), not is_rectified(topic)))
+    if len({info_topic(bag, topic) or re.sub(r"/(compressed\w*|zstd)$", "", topic) for topic in topics}) > 1:
         raise InputError(f"{bag} has several topics that could serve: {', '.join(topics)}. Choose one with {flag}.")
     return best
