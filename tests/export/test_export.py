@@ -1,8 +1,11 @@
 import json
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
+from layouts.nerfstudio import write_nerfstudio
+from PIL import Image
 from plyfile import PlyData
 
 import depthcast as dc
@@ -66,8 +69,39 @@ def test_the_data_set_loads_back_as_the_predictions(cli, frames, tmp_path, obser
         assert found.camera.K[0, 2] == pytest.approx(1.5 * frame.camera.K[0, 2] + 0.25)
         expected = scene.predict(found.camera)
         np.testing.assert_allclose(found.depth, expected.depth * (expected.observed | (not observed_only)), atol=6e-4)
-        np.testing.assert_allclose(found.color / 255, expected.color, atol=0.003)
+        np.testing.assert_allclose(found.color, cv2.resize(frame.color, (72, 54)), atol=1)
     assert (tmp_path / "set" / json.loads((tmp_path / "set/transforms.json").read_text())["ply_file_path"]).is_file()
+
+
+def listed_in(folder):
+    return json.loads((folder / "transforms.json").read_text())
+
+
+@pytest.mark.parametrize("from_scene", [False, True], ids=["capture", "scene"])
+@pytest.mark.parametrize(("flags", "depth_size"), [((), (48, 36)), (("--size", "color"), (144, 108))])
+def test_a_data_set_holds_the_original_photos(cli, frames, tmp_path, from_scene, flags, depth_size):
+    """They have detail that is finer than the depth's pixels, so no prediction could pass for them."""
+    photo = np.tile(np.uint8([40, 200] * 72)[:, None], (108, 1, 3))
+    frames = [replace(frames[0], color=photo), replace(frames[1], color=None), replace(frames[2], color=photo)]
+    write_nerfstudio(frames[::2], source := tmp_path / "scan")
+    if from_scene:
+        _, source = saved(frames, tmp_path, "auto")
+    assert cli("export", source, "--nerfstudio", tmp_path / "set", *flags).code == 0
+    for entry, frame in zip(listed_in(tmp_path / "set")["frames"], frames[::2], strict=True):
+        np.testing.assert_allclose(Image.open(tmp_path / "set" / entry["file_path"]), photo, atol=8 * from_scene)
+        assert Image.open(tmp_path / "set" / entry["depth_file_path"]).size == depth_size
+        assert (entry["w"], entry["fl_x"]) == pytest.approx((144, 3 * frame.camera.K[0, 0]))
+
+
+def test_a_far_data_set_survives_32_bits_and_records_its_origin(cli, frames, tmp_path):
+    _, path = saved([moved(frame, UTM_M) for frame in frames], tmp_path)
+    assert cli("export", path, "--nerfstudio", tmp_path / "set").code == 0
+    listed, seeds = listed_in(tmp_path / "set"), PlyData.read(tmp_path / "set/points.ply")["vertex"]
+    shift_m = listed["origin_m"] - UTM_M
+    places_m = np.float32([entry["transform_matrix"] for entry in listed["frames"]])[:, :3, 3] + shift_m
+    np.testing.assert_allclose(places_m, [frame.camera.world_from_camera[:3, 3] for frame in frames], atol=1e-5)
+    first_m = world_points(frames[0].camera, frames[0].depth)[frames[0].depth > 0][0]
+    np.testing.assert_allclose(np.float32([seeds[axis][0] for axis in "xyz"]) + shift_m, first_m, atol=1e-5)
 
 
 def test_a_data_set_keeps_depth_that_no_png_can_hold(cli, frames, tmp_path):
@@ -85,7 +119,7 @@ def test_one_output_in_the_way_stops_them_all(cli, frames, tmp_path):
     assert not (tmp_path / "a.ply").exists() and (tmp_path / "cloud.ply").read_text() == "theirs"
     assert "the input itself" in cli("export", path, "--splats", path, "--overwrite").err
     assert cli("export", path).code == 2
-    assert "depthcast fit" in cli("export", tmp_path, "--splats", tmp_path / "a.ply").err
+    assert "it needs --nerfstudio" in cli("export", path, "--splats", tmp_path / "a.ply", "--size", "9x9").err
 
 
 def test_a_truncated_scene_is_explained(cli, frames, tmp_path):

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from depthcast.cli.fit_options import INPUTS_A_SCENE, SceneInputCount, with_fit_options
+from depthcast.cli.fit_options import SceneInputCount, with_fit_options
 from depthcast.cli.parsing import Inputs, Overwrite, parse_inputs
-from depthcast.cli.reader_options import with_reader_options
+from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import counted
 
 
@@ -37,7 +37,7 @@ def fit(
 
     from depthcast.cli.sources import fit_capture
 
-    scene, fitted = fit_capture(capture, spans, input_count or INPUTS_A_SCENE, settings, reader)
+    scene, fitted = fit_capture(open_capture(capture, reader), spans, input_count, settings)
     scene.save(out, overwrite=overwrite)
     print(
         f"Fitted {counted(len(fitted), 'frame')} with {scene.info['settings']['method']}: {','.join(map(str, fitted))}"

@@ -84,6 +84,13 @@ def parse_size(text: str, flag: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def parse_output_size(text: str | None, cameras: Path | None) -> tuple[int, int] | None:
+    """Of --size. `color` is no size yet."""
+    if text == "color" and cameras:
+        raise typer.BadParameter("the cameras of a file took no photos. Give WIDTHxHEIGHT.", param_hint="--size")
+    return None if text in (None, "color") else parse_size(str(text), "--size")
+
+
 def parse_inputs(inputs: str | None, input_count: int | None) -> list[range] | None:
     if inputs is not None and input_count is not None:
         raise typer.BadParameter("--inputs names the frames already. Leave one out.", param_hint="--input-count")

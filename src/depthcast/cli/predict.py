@@ -15,9 +15,9 @@ from depthcast.cli.parsing import (
     checked_indices,
     parse_indices,
     parse_inputs,
-    parse_size,
+    parse_output_size,
 )
-from depthcast.cli.reader_options import with_reader_options
+from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import counted, print_table, progress_bar, warn
 from depthcast.support.limits import MAX_FIT_FRAMES
 
@@ -69,33 +69,30 @@ def predict(
         raise typer.BadParameter("give exactly one of them, to say where to predict.", param_hint="--queries/--cameras")
     input_spans = parse_inputs(inputs, input_count)
     spans = [] if queries is None else parse_indices(queries, "--queries")
-    pixels = None if size in (None, "color") else parse_size(str(size), "--size")
+    pixels = parse_output_size(size, cameras)
 
     from depthcast.export.folder import staged_folder
 
     record: dict[str, Any] = {"command": "predict", "source": str(source), "cameras": cameras and str(cameras)}
-    with staged_folder(out, overwrite, record, source) as folder, progress_bar() as report:
-        from depthcast.captures import load
+    with staged_folder(out, overwrite, record, source) as folder:
         from depthcast.cli.sources import is_scene_file, named_inputs, open_scene
         from depthcast.export.queries import capture_queries, file_queries, resized, scene_queries
         from depthcast.export.run import Run
 
-        if size == "color" and (is_scene_file(source) or cameras):
-            raise typer.BadParameter("`color` needs a capture and --queries. Give WIDTHxHEIGHT.", param_hint="--size")
-        new_run = partial(Run, folder, record, warn, report, observed_only=observed_only, previews=not no_preview)
         wanted = file_queries(cameras) if cameras else []
-        if is_scene_file(source):
-            scene = open_scene(source, settings, reader | {"inputs": inputs, "input_count": input_count})
-            own = scene_queries(scene)
-            wanted = wanted or [own[index] for index in checked_indices(spans, "--queries", len(own), source)]
-            new_run(resized(wanted, pixels)).from_scene(scene)
-        else:
-            capture = load(source, **reader)
-            if spans:
-                indices = checked_indices(spans, "--queries", len(capture), source)
-                wanted = capture_queries(capture, indices, size == "color")
-            to_fit = named_inputs(capture, input_spans) if input_spans else input_count or _INPUTS_A_QUERY
-            new_run(resized(wanted, pixels)).from_capture(capture, settings, to_fit)
+        capture = None if is_scene_file(source) else open_capture(source, reader)
+        with progress_bar() as report:
+            new_run = partial(Run, folder, record, warn, report, observed_only=observed_only, previews=not no_preview)
+            if capture is None:
+                scene = open_scene(source, settings, reader | {"inputs": inputs, "input_count": input_count})
+                own = scene_queries(scene, size == "color")
+                wanted = wanted or [own[index] for index in checked_indices(spans, "--queries", len(own), source)]
+                new_run(resized(wanted, pixels)).from_scene(scene)
+            else:
+                indices = checked_indices(spans, "--queries", len(capture), source) if spans else []
+                wanted = wanted or capture_queries(capture, indices, size == "color")
+                to_fit = named_inputs(capture, input_spans) if input_spans else input_count or _INPUTS_A_QUERY
+                new_run(resized(wanted, pixels)).from_capture(capture, settings, to_fit)
     print_summary(record, out)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import typer
 
-from depthcast.captures import load
 from depthcast.captures.capture import Capture
 from depthcast.captures.choose import choose_for_capture
 from depthcast.captures.io.entries import ARCHIVE_SUFFIXES
-from depthcast.cli.parsing import checked_indices, flag_of
+from depthcast.cli.fit_options import INPUTS_A_SCENE
+from depthcast.cli.parsing import checked_indices, flag_of, parse_inputs
+from depthcast.cli.reader_options import open_capture
 from depthcast.cli.terminal import counted, progress_bar, warn
 from depthcast.scene.scene import Scene, fit, load_scene
 from depthcast.support.errors import InputError
@@ -42,14 +43,23 @@ def named_inputs(capture: Capture, spans: list[range]) -> list[int]:
     return inputs
 
 
+def scene_of(
+    path: Path, inputs: str | None, input_count: int | None, settings: dict[str, Any], reader: dict[str, Any]
+) -> tuple[Scene, Capture | None]:
+    """A scene file's scene; or a capture's, and the capture."""
+    if is_scene_file(path):
+        return open_scene(path, settings, reader | {"inputs": inputs, "input_count": input_count}), None
+    spans, capture = parse_inputs(inputs, input_count), open_capture(path, reader)
+    return fit_capture(capture, spans, input_count, settings)[0], capture
+
+
 def fit_capture(
-    path: Path, spans: list[range] | None, count: int, settings: dict[str, Any], reader: dict[str, Any]
+    capture: Capture, spans: list[range] | None, count: int | None, settings: dict[str, Any]
 ) -> tuple[Scene, list[int]]:
     """One scene for a whole capture, and the indices of its frames. Prints progress and warnings."""
-    capture = load(path, **reader)
     warn(*capture.warnings)
     with progress_bar() as report:
-        inputs = choose_for_capture(capture, count) if spans is None else named_inputs(capture, spans)
+        inputs = named_inputs(capture, spans) if spans else choose_for_capture(capture, count or INPUTS_A_SCENE)
         report(doing := f"Fitting {counted(len(inputs), 'frame')}", 0)
         frames = (capture[index] for index in inputs)
         scene = fit(frames, **settings, progress=lambda done, total: report(doing, done / total))

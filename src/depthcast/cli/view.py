@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from depthcast.cli.fit_options import INPUTS_A_SCENE, SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Inputs, Source, parse_inputs
+from depthcast.cli.fit_options import SceneInputCount, with_fit_options
+from depthcast.cli.parsing import Inputs, Source
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import warn
 
@@ -28,19 +28,14 @@ def view(
 
     Needs the view extra. A capture is fitted first.
     """
-    spans = parse_inputs(inputs, input_count)
-
-    from depthcast.cli import sources
+    from depthcast.cli.sources import scene_of
     from depthcast.viewer.page import Viewer, import_viser, require_address
 
     import_viser()
     require_address(host, port)
     if host not in ("127.0.0.1", "::1", "localhost"):
         warn(f"The page has no password: anyone who can reach {host} can see the scene.")
-    if sources.is_scene_file(source):
-        scene = sources.open_scene(source, settings, reader | {"inputs": inputs, "input_count": input_count})
-    else:
-        scene, _ = sources.fit_capture(source, spans, input_count or INPUTS_A_SCENE, settings, reader)
+    scene, _ = scene_of(source, inputs, input_count, settings, reader)
     with redirect_stdout(io.StringIO()):  # viser prints a banner of its own
         viewer = Viewer(scene, source.resolve().name, host, port)
     with suppress(KeyboardInterrupt):

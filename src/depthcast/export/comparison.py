@@ -8,7 +8,7 @@ from depthcast.export.images import INTERVAL_LEVEL
 from depthcast.geometry.camera import Camera, project_points, world_points
 from depthcast.geometry.frame import Frame
 from depthcast.methods.prediction import Prediction
-from depthcast.scoring.scores import Estimate, Scores, score_query
+from depthcast.scoring.scores import Estimate, Scores, interval_scores, score_query
 
 # run.json's names for the scorer's figures.
 _SCORES = {"absrel": "absrel", "absrel_observed": "observed_absrel", "absrel_filled": "unobserved_absrel"}
@@ -40,7 +40,7 @@ def compare(prediction: Prediction, camera: Camera, truth: Frame) -> Comparison 
     score |= {ours: scores.get(theirs) for ours, theirs in _SCORES.items()}
     if prediction.uncertainty is not None:
         low_m, high_m = (bound[pixels] for bound in prediction.interval(INTERVAL_LEVEL))
-        score["interval_coverage"] = float(np.mean((low_m <= true_m) & (true_m <= high_m)))
+        score["interval_coverage"] = interval_scores(low_m, high_m, true_m)["cover90"]
     relative_error = np.full(valid.shape, np.nan)
     relative_error[valid] = np.abs(depth_m / true_m - 1)
     return Comparison(np.where(valid, truth_m, np.nan), relative_error, score)

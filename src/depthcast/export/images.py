@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from depthcast.methods.prediction import Prediction
 
@@ -25,8 +25,12 @@ def as_bytes(image: np.ndarray) -> np.ndarray:
     return image if image.dtype == np.uint8 else np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)
 
 
+def png_bytes(image: np.ndarray) -> bytes:
+    return cv2.imencode(".png", image[..., ::-1] if image.ndim == 3 else image)[1].tobytes()
+
+
 def write_png(path: Path, image: np.ndarray) -> None:
-    Image.fromarray(image).save(path, compress_level=3)
+    path.write_bytes(png_bytes(image))
 
 
 def trusted(values: np.ndarray, prediction: Prediction, observed_only: bool) -> np.ndarray:

@@ -11,6 +11,7 @@ from depthcast.captures.capture import Capture
 from depthcast.captures.layouts.nerfstudio import read_cameras
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.photos import photo_camera
 from depthcast.scene.scene import Scene, views_of
 from depthcast.support.errors import InputError
 
@@ -27,9 +28,12 @@ def file_queries(path: Path) -> list[Query]:
     return [Query(name, camera) for name, camera in read_cameras(path)]
 
 
-def scene_queries(scene: Scene) -> list[Query]:
+def scene_queries(scene: Scene, at_color: bool) -> list[Query]:
     """The scene's own frames. They are its inputs, so they give no score."""
-    return [Query(view.name or str(index), view.camera, index) for index, view in enumerate(views_of(scene))]
+    return [
+        Query(view.name or str(index), view.photo.camera if at_color and view.photo else view.camera, index)
+        for index, view in enumerate(views_of(scene))
+    ]
 
 
 def capture_queries(capture: Capture, indices: list[int], at_color: bool) -> list[Query]:
@@ -47,10 +51,10 @@ def _color_camera(capture: Capture, index: int) -> Camera:
     if not len(with_color):
         raise InputError(f"{capture.path} has no colour image to take a size from. Use --size WIDTHxHEIGHT.")
     camera, donor = capture.camera(index), capture[int(with_color[np.abs(with_color - index).argmin()])]
-    if donor.color_camera is not None:
-        depth_from_color = relative_pose(donor.camera, donor.color_camera)
-        return replace(donor.color_camera, world_from_camera=camera.world_from_camera @ depth_from_color)
-    return camera if donor.color is None else resized_camera(camera, *donor.color.shape[1::-1])
+    lens = photo_camera(donor)
+    if donor.color_camera is None:
+        return resized_camera(camera, lens.width, lens.height)
+    return replace(lens, world_from_camera=camera.world_from_camera @ relative_pose(donor.camera, lens))
 
 
 def _truth(capture: Capture, index: int, _query: Camera) -> tuple[str, Frame]:

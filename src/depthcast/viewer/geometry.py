@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
-from depthcast.export.dataset import without_skew
 from depthcast.geometry.camera import Camera, centre, resized_camera
+from depthcast.geometry.photos import without_skew
 from depthcast.geometry.view import View, capped_size, median_depth_m
 from depthcast.splat.gaussians import SH_C0, Gaussians
 
