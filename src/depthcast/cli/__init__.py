@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from depthcast.cli import check, demo, evaluate, export, fit, predict, study, train, view
+from depthcast.cli import check, demo, evaluate, export, fit, predict, study, track, train, view
 from depthcast.support.errors import DepthcastError
 from depthcast.version import __version__
 
@@ -14,6 +14,7 @@ for _command in (
     demo.demo,
     predict.predict,
     check.check,
+    track.track,
     fit.fit,
     export.export,
     view.view,

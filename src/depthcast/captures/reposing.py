@@ -1,0 +1,42 @@
+"""A capture with poses that were found from its images."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from depthcast.captures.capture import Capture
+from depthcast.support.errors import InputError
+from depthcast.tracking.pyramid import working_view
+from depthcast.tracking.recording import Recording
+from depthcast.tracking.trajectory import Outcome, Progress, refine, track
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReposedCapture(Capture):
+    outcome: Outcome  # it counts the frames of the whole capture, those with no pose too
+
+
+def reposed(capture: Capture, mode: str, progress: Progress | None = None) -> ReposedCapture:
+    """`mode` is "tracked" or "refined"."""
+    recording = Recording(len(capture), lambda at: working_view(capture[at]) if capture.has_depth[at] else None)
+    progress = progress or (lambda doing, share: None)
+    outcome = track(recording, progress) if mode == "tracked" else refine(recording, capture.poses, progress)
+    if np.isnan(outcome.poses).all():
+        raise InputError(
+            f"{capture.path} cannot be tracked: no two of its frames could be aligned. They need depth, a third of "
+            "their view in common, and more to see than bare planes. Check the intrinsics, or pass --trajectory."
+        )
+    warnings = []
+    if outcome.parts > 1:
+        warnings.append(
+            f"Tracking broke into {outcome.parts} parts that share no recognisable view, and only the largest has "
+            "poses. Record again more slowly, and return to a place seen before."
+        )
+    if mode == "refined" and not len(outcome.compared):
+        warnings.append(
+            "No two frames could be aligned, so the stored poses were kept. `depthcast check` looks for the cause."
+        )
+    elif mode == "refined" and not outcome.improved:
+        warnings.append("Refining did not make the frames agree better, so the stored poses were kept.")
+    placed = capture.with_poses(outcome.poses, why="tracking could not place it", warnings=warnings)
+    return ReposedCapture(**{field.name: getattr(placed, field.name) for field in fields(Capture)}, outcome=outcome)

@@ -1,0 +1,147 @@
+"""The inner loop: warp one view's points into another, and linearise their depth and contrast residuals.
+
+Each residual has two gradients, one from each image. Their mean drives the solver. Their difference is what noise or
+a wrong match makes, so it tells real constraints from apparent ones.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from depthcast.support.compiling import inlined, lean_kernel
+from depthcast.support.vector import LANES, floor, get, load, spread, store, sums, transpose
+
+# Rows of a table, which has a column for each point. The Jacobians and the residual are weighted.
+MEAN_JACOBIAN, RESIDUAL, COUNTED, JACOBIAN_GAP = 0, 6, 7, 8
+ERROR, SIGMA, SOURCE, TARGET = range(14, 18)
+TABLE_ROWS = 18
+DEPTH, CONTRAST = 0, 1
+
+_f = np.float32
+_DEPTH_VARIANCE, _CONTRAST_VARIANCE = _f(0.004**2), _f(0.02**2)
+_PIXEL_VARIANCE = _f(0.5**2)
+_OCCLUSION = _f(0.1)  # a point this far from the other view's surface is probably not what that view shows
+_FREEDOM = _f(3)  # of the Student t that weights the residuals
+
+
+@inlined
+def _texel(texels: np.ndarray, scratch: np.ndarray, lane: int) -> Any:
+    at, row = int(get(scratch, lane)) * 8, texels.shape[1] * 8
+    across, down = get(scratch, LANES + lane), get(scratch, 2 * LANES + lane)
+    top, bottom = load(texels, at), load(texels, at + row)
+    top += (load(texels, at + 8) - top) * across
+    bottom += (load(texels, at + row + 8) - bottom) * across
+    return top + (bottom - top) * down
+
+
+@inlined
+def _rotated(pose: np.ndarray, points: np.ndarray, at: int) -> Any:
+    count = points.shape[1]
+    x, y, z = load(points, at), load(points, at + count), load(points, at + 2 * count)
+    return (
+        x * get(pose, 0) + y * get(pose, 1) + z * get(pose, 2),
+        x * get(pose, 4) + y * get(pose, 5) + z * get(pose, 6),
+        x * get(pose, 8) + y * get(pose, 9) + z * get(pose, 10),
+    )
+
+
+@inlined
+def _store_jacobian(tables: np.ndarray, at: int, p: Any, x: Any, y: Any, z: Any) -> None:
+    count = tables.shape[2]
+    store(tables, at, x)
+    store(tables, at + count, y)
+    store(tables, at + 2 * count, z)
+    store(tables, at + 3 * count, p[1] * z - p[2] * y)
+    store(tables, at + 4 * count, p[2] * x - p[0] * z)
+    store(tables, at + 5 * count, p[0] * y - p[1] * x)
+
+
+@inlined
+def _store_term(
+    tables: np.ndarray, at: int, p: Any, values: Any, a: Any, b: Any, variance: Any, noise: Any, counted: Any
+) -> None:
+    """`values` are the source's and the target's, and `a` and `b` their gradients. `counted` scales the row."""
+    count, error = tables.shape[2], values[1] - values[0]
+    root = counted * math.sqrt((_FREEDOM + _f(1)) / (variance * (_FREEDOM * noise) + error * error))
+    half = root * _f(0.5)
+    _store_jacobian(tables, at, p, half * (a[0] + b[0]), half * (a[1] + b[1]), half * (a[2] + b[2]))
+    _store_jacobian(
+        tables, at + JACOBIAN_GAP * count, p, half * (a[0] - b[0]), half * (a[1] - b[1]), half * (a[2] - b[2])
+    )
+    store(tables, at + RESIDUAL * count, root * error)
+    store(tables, at + COUNTED * count, counted)
+    store(tables, at + ERROR * count, error)
+    store(tables, at + SIGMA * count, math.sqrt(variance))
+    store(tables, at + SOURCE * count, values[0])
+    store(tables, at + TARGET * count, values[1])
+
+
+@lean_kernel
+def linearise(
+    points: np.ndarray,
+    texels: np.ndarray,
+    lens: np.ndarray,
+    pose: np.ndarray,
+    scale_m: float,
+    noise: np.ndarray,
+    scratch: np.ndarray,
+    tables: np.ndarray,
+) -> None:
+    """Fill (2, TABLE_ROWS, N) `tables`, for a twist applied after `pose` = target_from_source.
+
+    `noise` holds a factor on each term's variance, and `scratch` has room for three vectors.
+    """
+    count, (height, width, _) = points.shape[1], texels.shape
+    fx, skew, cx, fy, cy = lens[0], lens[1], lens[2], lens[3], lens[4]
+    zero, half, one, jitter = _f(0), _f(0.5), _f(1), _PIXEL_VARIANCE / (fx * fy)
+    for at in range(0, count, LANES):
+        px, py, pz = _rotated(pose, points, at)
+        p = (px + get(pose, 3), py + get(pose, 7), pz + get(pose, 11))
+        ahead = p[2] > _f(0.02 * scale_m)
+        inverse = ahead * (one / p[2])
+        x, y = p[0] * inverse, p[1] * inverse
+        u, v = x * fx + y * skew + cx, y * fy + cy
+        inside = ahead & (u >= zero) & (u < _f(width - 1)) & (v >= zero) & (v < _f(height - 1))
+        u, v, x, y = inside * u, inside * v, inside * x, inside * y
+        store(scratch, 0, floor(v) * _f(width) + floor(u))
+        store(scratch, LANES, u - floor(u))
+        store(scratch, 2 * LANES, v - floor(v))
+        t, s = texels, scratch
+        first = (_texel(t, s, 0), _texel(t, s, 1), _texel(t, s, 2), _texel(t, s, 3))
+        last = (_texel(t, s, 4), _texel(t, s, 5), _texel(t, s, 6), _texel(t, s, 7))
+        seen, by_x, by_y, roughness, contrast, right, down, has_depth = transpose(first + last)
+
+        # Depth noise, as a share, grows with range on every sensor.
+        measured = inside & (has_depth > _f(0.999))
+        far = max(p[2], load(points, at + 2 * count)) * _f(1 / scale_m)
+        variance = (far * far + one) * (half * _DEPTH_VARIANCE) + roughness + load(points, at + 7 * count)
+        variance += (by_x * by_x + by_y * by_y) * p[2] * p[2] * jitter
+        ratios = (load(points, at + 3 * count), seen * p[2])
+        gradients = _rotated(pose, points, at + 4 * count), (by_x, by_y, seen - by_x * x - by_y * y)
+        _store_term(tables, at, p, ratios, gradients[0], gradients[1], variance, noise[DEPTH], measured * one)
+
+        hidden = measured * ((ratios[1] - ratios[0]) / _OCCLUSION)
+        a = _rotated(pose, points, at + 9 * count)
+        b = (right * inverse, down * inverse, -(right * x + down * y) * inverse)
+        steepness = right * right + down * down + (a[0] * a[0] + a[1] * a[1]) * p[2] * p[2]
+        variance = steepness * (half * jitter) + _CONTRAST_VARIANCE
+        contrasts, counted = (load(points, at + 8 * count), contrast), inside * (one / math.sqrt(hidden * hidden + one))
+        _store_term(tables, at + TABLE_ROWS * count, p, contrasts, a, b, variance, noise[CONTRAST], counted)
+
+
+@lean_kernel
+def inner_products(tables: np.ndarray, first_row: int, products: np.ndarray) -> None:
+    """Fill (terms, 8, 8) `products` from eight rows of each term's table. BLAS is slow on so thin a matrix."""
+    count = tables.shape[2]
+    for term in range(len(products)):
+        start = (term * TABLE_ROWS + first_row) * count
+        for row in range(8):
+            a = b = c = d = e = f = g = h = spread(_f(0))
+            for at in range(start, start + count, LANES):
+                value = load(tables, at + row * count)
+                a, b = a + value * load(tables, at), b + value * load(tables, at + count)
+                c, d = c + value * load(tables, at + 2 * count), d + value * load(tables, at + 3 * count)
+                e, f = e + value * load(tables, at + 4 * count), f + value * load(tables, at + 5 * count)
+                g, h = g + value * load(tables, at + 6 * count), h + value * load(tables, at + 7 * count)
+            store(products, (term * 8 + row) * 8, sums((a, b, c, d, e, f, g, h)))

@@ -1,0 +1,64 @@
+"""The pose between two views when the guess may be far off."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from depthcast.tracking.align import Match, Pair
+from depthcast.tracking.features import proposals
+from depthcast.tracking.motion import pose_of_twist, separation, twist_units
+from depthcast.tracking.pyramid import Pyramid
+
+SAME_POSE = 0.05  # poses nearer than this, in scene depths and radians, are one solution
+_REACH = 0.8  # further from the guess than this, a look-alike is likelier than the motion
+_STRIDE = 0.3  # about how far the coarsest level converges from
+_FINALISTS = 3
+
+
+def search(source: Pyramid, target: Pyramid, guess: np.ndarray) -> Match | None:
+    """A firm match for `guess` = target_from_source, or None if there is none or several are as good."""
+    pair = Pair(source, target)
+    first = pair.match(pair.aligned(guess))
+    if first.convincing and separation(first.pose, guess, pair.scale_m) < _STRIDE:
+        return first
+
+    rough = [pair.aligned(start, finest=pair.coarsest) for start in _starts(guess, pair.scale_m)]
+    ranked = sorted((pair.match(pose, pair.coarsest) for pose in rough), key=_merit, reverse=True)
+    starts = [match.pose for match in _distinct(ranked)[:_FINALISTS]]
+    starts += [proposal.pose for proposal in proposals(source.features, target.features, 2)]
+    matches = [first, *(pair.match(pair.aligned(start, pair.coarsest - 1)) for start in starts)]
+    matches = [m for m in matches if m.consistent and separation(m.pose, guess, pair.scale_m) < _REACH]
+    firm = _distinct(sorted((match for match in matches if match.firm), key=_merit, reverse=True))
+    if not firm:
+        return _by_depth_alone(source, target, guess)
+    rivals = [match for match in matches if separation(match.pose, firm[0].pose, pair.scale_m) > 2 * SAME_POSE]
+    return None if any(_merit(rival) > 0.95 * _merit(firm[0]) for rival in rivals) else firm[0]
+
+
+def _merit(match: Match) -> float:
+    """Agreement alone would favour turning the views apart until only a wall is shared."""
+    return match.agreement * match.overlap**0.25
+
+
+def _starts(guess: np.ndarray, scale_m: float) -> Iterator[np.ndarray]:
+    """No motion, and the guess with a turn about each axis or a step along it."""
+    yield np.eye(4)
+    for twist in _STRIDE * np.diag(twist_units(scale_m)):
+        yield pose_of_twist(twist) @ guess
+        yield pose_of_twist(-twist) @ guess
+
+
+def _distinct(matches: list[Match]) -> list[Match]:
+    kept: list[Match] = []
+    for match in matches:
+        if all(separation(match.pose, other.pose, match.scale_m) > SAME_POSE for other in kept):
+            kept.append(match)
+    return kept
+
+
+def _by_depth_alone(source: Pyramid, target: Pyramid, guess: np.ndarray) -> Match | None:
+    """For a photo that is blurred, late or lit anew. With no colour to confirm it, the pose must be near the guess."""
+    pair = Pair(source, target, use_color=False)
+    match = pair.match(pair.aligned(guess))
+    near = separation(match.pose, guess, pair.scale_m) < _STRIDE / 2
+    return match if near and match.convincing and match.overlap >= 0.6 else None
