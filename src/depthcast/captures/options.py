@@ -123,9 +123,9 @@ def _values(value: Any, counts: Sequence[int], meaning: str) -> np.ndarray:
     return values
 
 
-def _lens(value: Any) -> Lens:
+def _lens(value: Any, camera: str = "depth") -> Lens:
     if _is_path(value):
-        return read_lens(entry_at(value))
+        return read_lens(entry_at(value), camera)
     return lens_of_values(_values(value, (4, 6, 9), "fx,fy,cx,cy, those and width,height, or a 3×3 K"), "K")
 
 
@@ -147,7 +147,7 @@ _CHECKS: dict[str, Any] = {
     "quaternion_order": lambda value: _one_of(value, "xyzw", "wxyz"),
     "intrinsics": _lens,
     "distortion": lambda value: tuple(_values(value, (4, 5, 8), "k1,k2,p1,p2[,k3[,k4,k5,k6]]").tolist()),
-    "color_intrinsics": _lens,
+    "color_intrinsics": lambda value: _lens(value, "color"),
     "color_from_depth": _transform,
     "body_from_camera": _transform,
     "trajectory": entry_at,

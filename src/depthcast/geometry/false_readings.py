@@ -3,7 +3,7 @@
 import numpy as np
 
 _CODES = (32767, 32768, 65534, 65535)  # the ends of 16-bit integers, in stored units
-_NEAR_M, _FAR_M, _SKY_M, _IMPOSSIBLE_M = 0.03, 60.0, 5e3, 1e7
+_NEAR_M, _FAR_M, _SKY_M, _IMPOSSIBLE_M = 0.03, 500.0, 5e3, 1e7
 _FEW = 3  # distinct values; a real surface has many
 
 
