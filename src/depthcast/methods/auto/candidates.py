@@ -1,7 +1,9 @@
 """Several dense candidates for a query's depth, among which the network chooses."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -10,9 +12,10 @@ from depthcast.geometry.camera import Camera, pixel_rays
 from depthcast.geometry.fill import harmonic_fill, nearest_of
 from depthcast.geometry.normals import steps_of
 from depthcast.methods.auto import consensus as vote
-from depthcast.methods.auto.consensus import SourceViews, Weighting
+from depthcast.methods.auto.consensus import SourceViews
 from depthcast.methods.auto.planes import Planes, find_planes
 from depthcast.methods.auto.surfels import Surfels, smoothed
+from depthcast.support.threads import parallel_map
 
 MEASURED = ("even", "heaviest", "front", "back")  # depths that a view measured on the ray
 FILLS = ("harmonic", "background", "sloped", "nearest", "hull", "corner")
@@ -31,8 +34,7 @@ class Candidates:
     base: np.ndarray  # the consensus, with its holes filled by the median of three fills
     others: dict[str, np.ndarray]  # by the names in CANDIDATES
     observed: np.ndarray
-    gap_px: np.ndarray  # to the nearest observed pixel
-    color: np.ndarray
+    planes: Planes
     on_plane: np.ndarray
     plane_gap_px: np.ndarray
     enclosed: np.ndarray  # where the ray meets a floor or a wall within range
@@ -46,62 +48,87 @@ def typical_depths_m(sources: Sequence[Surfels]) -> tuple[float, float, float]:
     return nearest_m, median_m, farthest_m
 
 
-def candidates_at(sources: Sequence[Surfels], query: Camera, weighting: Weighting | None = None) -> Candidates:
+def candidates_at(sources: Sequence[Surfels], query: Camera) -> Candidates:
     nearest_m, scale_m, farthest_m = typical_m = typical_depths_m(sources)
-    views = SourceViews(sources, query, scale_m, weighting or Weighting())
-    votes, color = views.consensus()
+    views = SourceViews(sources, query, scale_m)
+    votes = views.consensus()
     agreed = votes[vote.AGREED]
     observed = (agreed > 0) & (votes[vote.AGAINST] < 0.75)
-    rays = pixel_rays(query).astype(np.float32)
+    rays = _rays(query.K.tobytes(), query.width, query.height)
 
-    planes, (harmonic, background, sloped) = find_planes(sources, query), _fills(agreed, observed, scale_m)
+    harmonic, sloped, planes, background = parallel_map(
+        operator.call,
+        [
+            lambda: _harmonic(agreed, observed, scale_m),
+            lambda: _sloped(agreed, observed, scale_m),
+            lambda: find_planes(sources, query),
+            lambda: _background(agreed, observed, scale_m),
+        ],
+    )
     (nearest, hull, corner), on_plane, plane_gap_px = _continued(planes, rays, agreed, observed, sloped)
-    limits = 0.6 / farthest_m, max(3 / nearest_m, float(agreed.max()))
-    fills = [harmonic, background, *(np.clip(fill, *limits) for fill in (sloped, nearest, hull, corner))]
-    fills[2] = np.where(observed, agreed, fills[2])
-    base = np.where(observed, agreed, np.median([fills[0], fills[2], fills[5]], axis=0))
-    measured = [np.where(agreed > 0, votes[plane], base) for plane in (vote.EVEN, vote.HEAVIEST, vote.FRONT, vote.BACK)]
+    limits = np.float32(0.6 / farthest_m), np.float32(max(3 / nearest_m, agreed.max()))
+    enclosed = hull > limits[0]
+    sloped, nearest, hull, corner = (np.clip(fill, *limits) for fill in (sloped, nearest, hull, corner))
+    sloped = np.where(observed, agreed, sloped)
+    median = np.maximum(np.minimum(harmonic, sloped), np.minimum(np.maximum(harmonic, sloped), corner))
+    base = np.where(observed, agreed, median)
+    measured = np.where(agreed > 0, votes[vote.EVEN : vote.BACK + 1], base)
+    beside = cv2.dilate(base, _SQUARE), cv2.erode(base, _SQUARE)
     others = dict(
-        zip(CANDIDATES, (*measured, cv2.dilate(base, _SQUARE), cv2.erode(base, _SQUARE), *fills), strict=True)
+        zip(CANDIDATES, (*measured, *beside, harmonic, background, sloped, nearest, hull, corner), strict=True)
     )
-    gap_px, nearest_observed = nearest_of(observed)
-    color, enclosed = color.reshape(-1, 3)[nearest_observed], hull > limits[0]
-    return Candidates(
-        views, typical_m, rays, votes, base, others, observed, gap_px, color, on_plane, plane_gap_px, enclosed
-    )
+    return Candidates(views, typical_m, rays, votes, base, others, observed, planes, on_plane, plane_gap_px, enclosed)
+
+
+@lru_cache(maxsize=4)
+def _rays(K: bytes, width: int, height: int) -> np.ndarray:
+    """(2, H, W): x and y at a depth of 1. Most queries share their intrinsics with the last."""
+    camera = Camera(K=np.frombuffer(K).reshape(3, 3), world_from_camera=np.eye(4), width=width, height=height)
+    return np.ascontiguousarray(pixel_rays(camera).transpose(2, 0, 1)[:2], np.float32)
 
 
 def _spread(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(H, W, C) values carried into the pixels with no weight, down a pyramid and up again."""
+    """(..., H, W) values carried into the pixels with no weight, down a pyramid and up again."""
+    weighted = values * weights
     if max(weights.shape) <= 2:
-        return np.broadcast_to((values * weights[..., None]).sum((0, 1)) / max(weights.sum(), 1e-30), values.shape)
-    total, coarse_weights = cv2.pyrDown(values * weights[..., None]), cv2.pyrDown(weights)
-    total = total.reshape(*coarse_weights.shape, -1)
-    coarse = _spread(total / np.maximum(coarse_weights, 1e-30)[..., None], np.minimum(2 * coarse_weights, 1))
-    smooth = cv2.pyrUp(np.ascontiguousarray(coarse), dstsize=weights.shape[::-1]).reshape(values.shape)
-    return smooth + weights[..., None] * (values - smooth)
+        return np.broadcast_to(weighted.sum((-2, -1), keepdims=True) / max(weights.sum(), 1e-30), values.shape)
+    coarse_weights = cv2.pyrDown(weights)
+    totals = np.array([cv2.pyrDown(plane) for plane in weighted.reshape(-1, *weights.shape)])
+    coarse = _spread(totals / np.maximum(coarse_weights, 1e-30), np.minimum(2 * coarse_weights, 1))
+    smooth = np.array([cv2.pyrUp(np.ascontiguousarray(plane), dstsize=weights.shape[::-1]) for plane in coarse])
+    return weighted + (1 - weights) * smooth.reshape(values.shape)
 
 
-def _fills(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> list[np.ndarray]:
-    """Three ways to fill from a hole's rim: a membrane; one that favours the far side; one that keeps the slopes."""
+def _harmonic(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndarray:
+    """A membrane over each hole."""
     if not observed.any():
-        return [np.full(agreed.shape, 1 / scale_m, np.float32)] * 3
-    inverse = agreed * observed
-    harmonic = harmonic_fill(inverse, observed, 1e-3).astype(np.float32)
-    # The mean of a high power of depth is close to the greatest depth.
-    power = (observed / np.clip(inverse * np.float32(scale_m), 0.02, 50)) ** 8
-    background = _spread(power[..., None], observed.astype(np.float32))[..., 0]
-    background = np.where(observed, agreed, np.maximum(background, 1e-15) ** -0.125 / np.float32(scale_m))
+        return np.full_like(agreed, 1 / scale_m)
+    return harmonic_fill(agreed, observed, 1e-3).astype(np.float32)
 
+
+def _background(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndarray:
+    """The far side of each hole's rim: the mean of a high power of depth is close to the greatest depth."""
+    if not observed.any():
+        return np.full_like(agreed, 1 / scale_m)
+    power = np.square(np.square(np.square(observed / np.clip(agreed * np.float32(scale_m), 0.02, 50))))
+    spread = np.maximum(_spread(power, observed.astype(np.float32)), np.float32(1e-15))
+    return np.where(observed, agreed, np.float32(1 / scale_m) / np.sqrt(np.sqrt(np.sqrt(spread))))
+
+
+def _sloped(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndarray:
+    """The slopes at each hole's rim, carried on."""
+    if not observed.any():
+        return np.full_like(agreed, 1 / scale_m)
+    inverse = agreed * observed
     slopes, usable = [], observed.copy()
     for axis in (1, 0):
         before, after = steps_of(inverse, axis)
         usable &= (np.abs(before - after) < 0.015 * inverse) & (np.abs(before) < 0.05 * inverse)
         slopes.append(np.nan_to_num(before + after) / 2)
     by_u, by_v = (smoothed(slope, usable, 15) for slope in slopes)
-    v, u = np.indices(agreed.shape, np.float32)
-    plane = _spread(np.dstack([by_u, by_v, inverse - by_u * u - by_v * v]), observed.astype(np.float32))
-    return [harmonic, background, plane[..., 0] * u + plane[..., 1] * v + plane[..., 2]]
+    v, u = np.indices(agreed.shape, np.float32, sparse=True)
+    by_u, by_v, at_origin = _spread(np.stack([by_u, by_v, inverse - by_u * u - by_v * v]), observed.astype(np.float32))
+    return by_u * u + by_v * v + at_origin
 
 
 def _continued(
@@ -115,7 +142,7 @@ def _continued(
     if not len(planes.shares):
         return [fallback] * 3, np.zeros(agreed.shape, bool), np.full(agreed.shape, 400, np.float32)
     a, b, c = planes.coefficients.T[..., None, None]
-    inverses = a * rays[..., 0] + b * rays[..., 1] + c
+    inverses = a * rays[0] + b * rays[1] + c
     labels = np.full(agreed.shape, -1, np.float32)
     for label in reversed(range(len(inverses))):  # a larger plane takes what two share
         labels[observed & (np.abs(inverses[label] - agreed) < 0.02 * agreed)] = label

@@ -7,7 +7,7 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.visibility import SAME_SURFACE
-from depthcast.methods.auto.consensus import AGREED, SourceViews, Weighting
+from depthcast.methods.auto.consensus import AGREED, SourceViews
 from depthcast.methods.auto.surfels import Surfels
 from depthcast.support.compiling import kernel
 
@@ -31,9 +31,10 @@ def enlarged(
     for top in range(0, query.height, rows):
         K = query.K - np.array([[0, 0, 0], [0, 0, top], [0, 0, 0]])
         band = replace(query, K=K, height=min(rows, query.height - top))
-        votes, color = SourceViews(sources, band, scale_m, Weighting()).consensus()
+        views = SourceViews(sources, band, scale_m)
+        votes = views.consensus()
         agreed.append(votes[AGREED].copy())
-        colors.append(color)
+        colors.append(views.color(votes))
     fine_m, origins, measured = _merge(1 / depth_m, 1 / base_m, np.concatenate(agreed))
     return Enlarged(fine_m, origins, np.concatenate(colors), measured)
 

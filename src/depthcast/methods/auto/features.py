@@ -4,13 +4,15 @@ A model file lists the features that it takes. So a released feature never chang
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
 
+from depthcast.geometry.fill import nearest_of
 from depthcast.methods.auto import consensus as vote
 from depthcast.methods.auto.candidates import CANDIDATES, Candidates
+from depthcast.methods.auto.unseen import DEEPEST, HIDDEN, STRETCHES, UNSEEN, UnseenSpace
 
 
 class Features:
@@ -27,6 +29,14 @@ class Features:
     def stacked(self, names: Sequence[str]) -> np.ndarray:
         return np.stack([self[name] for name in names])
 
+    @cached_property
+    def nearest_observed(self) -> tuple[np.ndarray, np.ndarray]:
+        return nearest_of(self.at.observed)
+
+    @cached_property
+    def unseen(self) -> UnseenSpace:
+        return UnseenSpace.of(self.at.views, self.at.base)
+
     def shares(self, candidate: str) -> np.ndarray:
         """In the holes, the root of the share of views that see through it, have it hidden, and measured nothing."""
         if candidate not in self._shares:
@@ -40,6 +50,19 @@ def _offset(candidate: str, f: Features) -> np.ndarray:
     return np.log(f.at.base / f.at.others[candidate])
 
 
+def _unseen(first: int, count: int, f: Features) -> np.ndarray:
+    return f.unseen.at_full_size(f.unseen.planes[first : first + count].mean(0))
+
+
+def _log1p(x: np.ndarray) -> np.ndarray:
+    """NumPy has vector code for log, but on most CPUs none for this or for asinh."""
+    return np.log(1 + x)
+
+
+def _asinh(x: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
+
+
 def _noise(f: Features) -> float:
     plural = f.at.votes[vote.AGREEING] > 1
     return np.arcsinh(3 * (f.at.votes[vote.SPREAD][plural].mean() * 100 if plural.any() else -1))
@@ -48,17 +71,17 @@ def _noise(f: Features) -> float:
 FEATURES: dict[str, Callable[[Features], np.ndarray | float]] = {
     **{name: partial(_offset, name) for name in CANDIDATES},
     "log_depth": lambda f: -np.log(f.at.base * np.float32(f.at.typical_m[1])),
-    "slope_down": lambda f: np.arcsinh(50 * cv2.Sobel(f["log_depth"], -1, 0, 1, ksize=1)),
-    "slope_across": lambda f: np.arcsinh(50 * cv2.Sobel(f["log_depth"], -1, 1, 0, ksize=1)),
-    "ray_down": lambda f: np.abs(f.at.rays[..., 1]),
-    "ray_across": lambda f: np.abs(f.at.rays[..., 0]),
-    "curvature": lambda f: np.arcsinh(200 * (f["log_depth"] - cv2.blur(f["log_depth"], (3, 3)))),
+    "slope_down": lambda f: _asinh(50 * cv2.Sobel(f["log_depth"], -1, 0, 1, ksize=1)),
+    "slope_across": lambda f: _asinh(50 * cv2.Sobel(f["log_depth"], -1, 1, 0, ksize=1)),
+    "ray_down": lambda f: np.abs(f.at.rays[1]),
+    "ray_across": lambda f: np.abs(f.at.rays[0]),
+    "curvature": lambda f: _asinh(200 * (f["log_depth"] - cv2.blur(f["log_depth"], (3, 3)))),
     "observed": lambda f: f.at.observed,
-    "gap": lambda f: np.log1p(f.at.gap_px) / 2,
-    "agreeing": lambda f: np.log1p(f.at.votes[vote.AGREEING]),
-    "proposing": lambda f: np.log1p(f.at.votes[vote.PROPOSING]),
-    "spread": lambda f: np.log1p(300 * f.at.votes[vote.SPREAD]),
-    "closeness": lambda f: np.log1p(300 * f.at.votes[vote.TRUST]) / 3,
+    "gap": lambda f: _log1p(f.nearest_observed[0]) / 2,
+    "agreeing": lambda f: _log1p(f.at.votes[vote.AGREEING]),
+    "proposing": lambda f: _log1p(f.at.votes[vote.PROPOSING]),
+    "spread": lambda f: _log1p(300 * f.at.votes[vote.SPREAD]),
+    "closeness": lambda f: _log1p(300 * f.at.votes[vote.CLOSENESS]) / 3,
     "quality": lambda f: f.at.votes[vote.QUALITY],
     "range": lambda f: np.log(f.at.votes[vote.RANGE] + (f.at.votes[vote.AGREED] <= 0)),
     "against": lambda f: f.at.votes[vote.AGAINST],
@@ -70,10 +93,19 @@ FEATURES: dict[str, Callable[[Features], np.ndarray | float]] = {
     "hull_seen_through": lambda f: f.shares("hull")[0],
     "corner_seen_through": lambda f: f.shares("corner")[0],
     "on_plane": lambda f: f.at.on_plane,
-    "plane_gap": lambda f: np.log1p(f.at.plane_gap_px) / 2,
+    "plane_gap": lambda f: _log1p(f.at.plane_gap_px) / 2,
     "enclosed": lambda f: f.at.enclosed,
     "room_to_farthest": lambda f: np.log(f.at.base * np.float32(f.at.typical_m[2])),
-    "nearest_view": lambda f: np.arcsinh(3 * f.at.views.nearest_distance),
+    "nearest_view": lambda f: np.arcsinh(3 * f.at.views.distances.min()),
     "noise": _noise,
+    **{f"unseen_{stretch}": partial(_unseen, UNSEEN + stretch, 1) for stretch in range(STRETCHES)},
+    "hidden_near": partial(_unseen, HIDDEN + 1, 3),
+    "hidden_before": partial(_unseen, HIDDEN + 4, 2),
+    "hidden_behind": partial(_unseen, HIDDEN + 6, 1),
+    "deepest_seen": lambda f: f.unseen.at_full_size(np.log(f.unseen.planes[DEEPEST] + 0.1)),
+    "room_to_nearest": lambda f: np.log(f.at.base * np.float32(f.at.typical_m[0])) + 0.7,
+    "unobserved_share": lambda f: np.sqrt(1 - np.count_nonzero(f.at.observed) / f.at.observed.size),
+    "clutter": lambda f: 2 - 4 * f.at.planes.bounding_share,
+    "few_views": lambda f: 2 / len(f.at.views.sources),
 }
 FIRST_FEATURES = tuple(FEATURES)[:40]  # what a model of format 1 takes

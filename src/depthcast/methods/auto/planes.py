@@ -7,6 +7,7 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera, relative_pose
 from depthcast.methods.auto.surfels import Surfels
+from depthcast.support.compiling import kernel
 
 _TRIALS, _MOST_PLANES = 160, 12
 _LEAST_SHARE = 0.008
@@ -19,6 +20,7 @@ class Planes:
     coefficients: np.ndarray  # (N, 3): along a query's ray, a plane's inverse depth is coefficients · ray
     shares: np.ndarray  # of the measured points that lie on each
     bounding: np.ndarray  # whether next to nothing lies behind it, as with a floor or a wall
+    bounding_share: float  # of the measured points, on such planes, whichever way they face: the rest is clutter
 
 
 def find_planes(sources: Sequence[Surfels], query: Camera) -> Planes:
@@ -27,41 +29,78 @@ def find_planes(sources: Sequence[Surfels], query: Camera) -> Planes:
     points = np.concatenate([s.points_m @ pose[:3, :3].T + pose[:3, 3] for s, pose in zip(sources, poses, strict=True)])
     normals = np.concatenate([s.normals @ pose[:3, :3].T for s, pose in zip(sources, poses, strict=True)])
     slack_m = _THICKNESS * np.concatenate([np.linalg.norm(source.points_m, axis=1) for source in sources])
-    points, normals = (np.ascontiguousarray(array.T, np.float32) for array in (points, normals))
-
-    def heights_m(normal: np.ndarray, on_plane: np.ndarray) -> np.ndarray:
-        return np.einsum("i...,in->...n", normal, points) - (normal * on_plane).sum(0)[..., None]
-
-    def members(normal: np.ndarray, on_plane: np.ndarray, widening: float = 1) -> np.ndarray:
-        aligned = np.einsum("i...,in->...n", normal, normals) > _NORMAL_COS
-        return aligned & (np.abs(heights_m(normal, on_plane)) < widening * slack_m)
-
-    seeds = np.linspace(0, len(slack_m), min(_TRIALS, len(slack_m)), endpoint=False).astype(int)
-    trials, free = members(normals[:, seeds], points[:, seeds], 2), np.ones(len(slack_m), bool)
-    least, found = max(_LEAST_SHARE * len(free), 12), []
-    for _ in range(_MOST_PLANES if len(seeds) else 0):
-        best = np.count_nonzero(trials & free, axis=1).argmax()
+    samples = np.ascontiguousarray(np.c_[points, normals, slack_m].T, np.float32)
+    seeds = samples[:, np.linspace(0, len(slack_m), min(_TRIALS, len(slack_m)), endpoint=False).astype(int)]
+    trials, free = _members(samples, np.ascontiguousarray(seeds[:6].T), 2.0), np.ones(len(slack_m), bool)
+    least, found, bounding_share = max(_LEAST_SHARE * len(free), 12), [], 0.0
+    for _ in range(_MOST_PLANES if len(trials) else 0):
+        best = _overlaps(trials, free).argmax()
         own = trials[best] & free
         trials[best] = False
-        for widening in (1.5, 1, 1):
-            if own.sum() < least:
+        for widening in (1.5, 1.0, 1.0):
+            if np.count_nonzero(own) < least:
                 break
-            normal, on_plane = _fit(points[:, own], normals[:, own], slack_m[own] ** -2)
-            own = members(normal, on_plane, widening) & free
+            plane = _fit(samples, own)
+            own = _members(samples, plane, widening)[0] & free
         else:
-            free &= ~members(normal, on_plane, 2.5)
-            behind = np.mean(heights_m(normal, on_plane) < -7 * slack_m)
-            if normal @ on_plane < -slack_m[own].mean():
-                found.append([*(normal / (normal @ on_plane)), own.mean(), behind < 0.15 * own.mean()])
+            free &= ~_members(samples, plane, 2.5)[0]
+            normal, share = plane[0, 3:], np.count_nonzero(own) / len(own)
+            offset_m = normal @ plane[0, :3]
+            bounding = np.count_nonzero(points @ normal - offset_m < -7 * slack_m) < 0.15 * share * len(own)
+            bounding_share += share * bounding
+            if share and offset_m < -slack_m[own].mean():
+                found.append([*(normal / offset_m), share, bounding])
     table = np.array(found, np.float32).reshape(-1, 5)
-    return Planes(table[:, :3], table[:, 3], table[:, 4] > 0)
+    return Planes(table[:, :3], table[:, 3], table[:, 4] > 0, bounding_share)
 
 
-def _fit(points: np.ndarray, normals: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points' own normals settle a strip too narrow to define a plane."""
-    weights = weights / weights.sum()
-    middle = np.einsum("in,n->i", points, weights)
-    offsets, mean_normal = points - middle[:, None], np.einsum("in,n->i", normals, weights)
-    scatter = np.einsum("in,jn->ij", offsets * weights, offsets)
-    normal = np.linalg.eigh(scatter - 0.002 * np.trace(scatter) * np.outer(mean_normal, mean_normal))[1][:, 0]
-    return (normal * np.sign(normal @ mean_normal)).astype(np.float32), middle.astype(np.float32)
+def _fit(samples: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """(1, 6): a point and a normal. The points' own normals settle a strip too narrow to define a plane."""
+    mean, scatter = _moments(samples, own)
+    normal = np.linalg.eigh(scatter - 0.002 * np.trace(scatter) * np.outer(mean[3:], mean[3:]))[1][:, 0]
+    return np.array([[*mean[:3], *(normal * np.sign(normal @ mean[3:]))]], np.float32)
+
+
+@kernel
+def _members(samples: np.ndarray, planes: np.ndarray, widening: float) -> np.ndarray:
+    """(planes, N): which samples lie on each. A sample is a point, a normal, and the slack that its range allows."""
+    members, factor = np.empty((len(planes), samples.shape[1]), np.bool_), np.float32(widening)
+    for index in range(len(planes)):
+        x, y, z, a, b, c = planes[index]
+        for n in range(samples.shape[1]):
+            height_m = a * (samples[0, n] - x) + b * (samples[1, n] - y) + c * (samples[2, n] - z)
+            aligned = a * samples[3, n] + b * samples[4, n] + c * samples[5, n] > np.float32(_NORMAL_COS)
+            members[index, n] = aligned & (abs(height_m) < factor * samples[6, n])
+    return members
+
+
+@kernel
+def _overlaps(trials: np.ndarray, free: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(trials), np.int64)
+    for index in range(len(trials)):
+        count = 0
+        for n in range(len(free)):
+            count += trials[index, n] & free[n]
+        counts[index] = count
+    return counts
+
+
+@kernel
+def _moments(samples: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean point and normal, and the points' scatter, weighted by their precision."""
+    mean, scatter, total = np.zeros(6), np.zeros((3, 3)), 0.0
+    for n in range(len(own)):
+        if own[n]:
+            weight = 1 / np.float64(samples[6, n]) ** 2
+            total += weight
+            for i in range(6):
+                mean[i] += weight * samples[i, n]
+            for i in range(3):
+                for j in range(3):
+                    scatter[i, j] += weight * samples[i, n] * samples[j, n]
+    for i in range(6):
+        mean[i] /= total
+    for i in range(3):
+        for j in range(3):
+            scatter[i, j] = scatter[i, j] / total - mean[i] * mean[j]
+    return mean, scatter

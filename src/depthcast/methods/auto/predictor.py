@@ -41,7 +41,10 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
         depth_m, observed = _settled(features, calibration.change(outputs))
         nearest_m, scale_m, farthest_m = candidates.typical_m
         bars = ErrorBars.of(depth_m, calibration.errors_and_reaches(outputs), outputs[IN_HOLE], nearest_m, farthest_m)
-        base_m, color = 1 / candidates.base, candidates.color
+        base_m, color = (
+            1 / candidates.base,
+            candidates.views.color(candidates.votes).reshape(-1, 3)[features.nearest_observed[1]],
+        )
         if (lacking := np.isnan(color)).any():
             color = np.where(lacking, borrowed_color(working, depth_m, _with_color(views, working)), color)
     if working is not query:
