@@ -25,6 +25,9 @@ class GeneratedCapture(Sequence[Frame]):
         sensor: One of `SENSORS`.
         pace: How fast the camera moves; 1 is a few degrees a frame.
         drift: How poor the poses are; 0 is exact, and 1 is a typical phone. An exact sensor has exact poses.
+        noise: A factor on the sensor's noise.
+        clutter: A factor on the amount of furniture.
+        lag: How far, in frames, a pose's time may be off its frame's, so that speed spoils the poses.
     """
 
     def __init__(
@@ -37,6 +40,9 @@ class GeneratedCapture(Sequence[Frame]):
         sensor: str | None = None,
         pace: float | None = None,
         drift: float | None = None,
+        noise: float = 1,
+        clutter: float = 1,
+        lag: float = 0,
     ) -> None:
         rng = np.random.default_rng([seed, 0])
         drawn_layout = str(rng.choice(LAYOUTS, p=[0.33, 0.2, 0.17, 0.18, 0.12]))
@@ -45,13 +51,14 @@ class GeneratedCapture(Sequence[Frame]):
         self.seed, self.layout, self.sensor = seed, layout or drawn_layout, sensor or drawn_sensor
         if drift is None:
             drift = 0 if self.sensor == "exact" else drawn_drift
-        self._size, self._device = size, Sensor(self.sensor, int(rng.integers(2**62)))
+        self._size, self._device = size, Sensor(self.sensor, int(rng.integers(2**62)), noise)
         focal_px = max(size) * rng.uniform(0.62, 1.0)
         cx, cy = (np.array(size) - 1) / 2 + rng.normal(0, 0.01, 2) * size
         self._K = np.array([[focal_px, 0, cx], [0, focal_px, cy], [0, 0, 1]])
-        self._world, path = make_room(rng, self.layout, drawn_pace if pace is None else pace)
+        self._world, path = make_room(rng, self.layout, drawn_pace if pace is None else pace, clutter)
         self._true_poses = path.frame_poses(length)
-        self._poses = tracked_poses(self._true_poses, rng, drift) if drift else self._true_poses
+        timed_poses = path.frame_poses(length, np.random.default_rng([seed, 3]).normal(lag / 2, lag, length))
+        self._poses = tracked_poses(timed_poses, rng, drift) if drift else timed_poses
 
     def __len__(self) -> int:
         return len(self._poses)

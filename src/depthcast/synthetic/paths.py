@@ -40,8 +40,8 @@ class Path:
         poses[:, :3, :3], poses[:, :3, 3] = turned @ _LEVEL, positions_m
         return poses
 
-    def frame_poses(self, count: int) -> np.ndarray:
-        return self.poses(self.start_rad + self.step_rad * np.arange(count))
+    def frame_poses(self, count: int, lags: np.ndarray | float = 0) -> np.ndarray:
+        return self.poses(self.start_rad + self.step_rad * (np.arange(count) + lags))
 
 
 def random_path(rng: Generator, layout: str, half_room_m: np.ndarray, pace: float) -> Path:

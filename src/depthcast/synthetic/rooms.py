@@ -15,7 +15,7 @@ _CLEARANCE_M = 0.35
 _BEYOND_M = 2.5  # how far the space behind a doorway reaches
 
 
-def make_room(rng: Generator, layout: str, pace: float) -> tuple[World, Path]:
+def make_room(rng: Generator, layout: str, pace: float, clutter: float = 1) -> tuple[World, Path]:
     """A closed, furnished space, and a path through it that touches nothing."""
     low, high = {
         "corridor": ((10, 1.7, 2.3), (34, 3.6, 3.2)),
@@ -26,14 +26,14 @@ def make_room(rng: Generator, layout: str, pace: float) -> tuple[World, Path]:
     path = random_path(rng, layout, size_m / 2, pace)
     wall_paint = random_paint(rng, 0.25, may_absorb=False)
     wall_paint = replace(wall_paint, contrast=0.35 * wall_paint.contrast)
-    solids, pieces = _shell(rng, size_m, wall_paint), _free_standing(rng, layout, size_m)
+    solids, pieces = _shell(rng, size_m, wall_paint), _free_standing(rng, layout, size_m, clutter)
     for side in range(4):
         length_m, distance_m = size_m[side % 2], size_m[1 - side % 2] / 2
         yaw_rad = side * np.pi / 2
         foot_m = (-np.sin(yaw_rad) * distance_m, np.cos(yaw_rad) * distance_m, 0)
         solids += placed(_wall(rng, length_m, size_m[2], wall_paint), foot_m, yaw_rad)
         density = rng.uniform(0, 0.12) if layout == "corridor" else rng.uniform(0.1, 0.6)
-        pieces += [placed(piece, foot_m, yaw_rad) for piece in _along_wall(rng, length_m, size_m[2], density)]
+        pieces += [placed(piece, foot_m, yaw_rad) for piece in _along_wall(rng, length_m, size_m[2], clutter * density)]
     track_m = path.poses(np.linspace(0, 2 * np.pi, 200))[:, :3, 3]
     solids += [solid for piece in pieces if _is_clear(piece, track_m) for solid in piece]
     return World(solids, size_m * (rng.uniform(-0.3, 0.3), rng.uniform(-0.3, 0.3), 0.85)), path
@@ -95,14 +95,14 @@ def _along_wall(rng: Generator, length_m: float, height_m: float, density: float
     return pieces
 
 
-def _free_standing(rng: Generator, layout: str, size_m: np.ndarray) -> list[Piece]:
+def _free_standing(rng: Generator, layout: str, size_m: np.ndarray, clutter: float) -> list[Piece]:
     makers = furniture.FREE_STANDING
     pieces = []
     if layout in ("object", "table"):
         maker = furniture.table if layout == "table" else makers[rng.integers(2, 9)]
         pieces.append(placed(maker(rng), (0, 0, 0), rng.uniform(0, 2 * np.pi)))
     density = {"corridor": 0.02, "object": 0.15}.get(layout, 0.35) * rng.uniform(0.1, 1)
-    for _ in range(rng.poisson(density * size_m[0] * size_m[1])):
+    for _ in range(rng.poisson(clutter * density * size_m[0] * size_m[1])):
         spot_m = (*(rng.uniform(-0.42, 0.42, 2) * size_m[:2]), 0)
         yaw_rad = rng.integers(4) * np.pi / 2 if rng.random() < 0.6 else rng.uniform(0, 2 * np.pi)
         if layout not in ("object", "table") or np.hypot(spot_m[0], spot_m[1]) > 1.2:

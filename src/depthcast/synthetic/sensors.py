@@ -19,6 +19,7 @@ class Sensor:
 
     kind: str
     seed: int
+    noise: float = 1
 
     def measure(
         self, sight: Sight, focal_px: float, index: int, rng: Generator
@@ -30,11 +31,11 @@ class Sensor:
         confidence = None
         z = np.where(sight.depth_m > 0, sight.depth_m, np.float32(50))
         if self.kind == "lidar":
-            z, confidence = _lidar(z, sight, device, rng, _Wander(self.seed, index / device.uniform(2, 7)))
+            z, confidence = _lidar(z, sight, device, rng, _Wander(self.seed, index / device.uniform(2, 7)), self.noise)
         elif self.kind == "time-of-flight":
-            z = _time_of_flight(z, sight, device, rng)
+            z = _time_of_flight(z, sight, device, rng, self.noise)
         else:
-            z = _triangulated(z, sight, focal_px, device, rng, speckled=self.kind == "structured-light")
+            z = _triangulated(z, sight, focal_px, device, rng, self.noise, speckled=self.kind == "structured-light")
         return np.where((sight.depth_m > 0) & (z > 0.15) & (z < 60), np.round(z, 3), 0).astype(np.float32), confidence
 
 
@@ -68,10 +69,10 @@ def _jump(z: np.ndarray) -> np.ndarray:
 
 
 def _lidar(
-    z: np.ndarray, sight: Sight, device: Generator, rng: Generator, slow: _Wander
+    z: np.ndarray, sight: Sight, device: Generator, rng: Generator, slow: _Wander, noise: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A few hundred dots, made dense by a network: smooth, complete, and a guess past a few metres."""
-    blur_px, reach_m, grade = device.uniform(0.5, 1.3), device.uniform(3, 5), device.uniform(0.4, 1.6)
+    blur_px, reach_m, grade = device.uniform(0.5, 1.3), device.uniform(3, 5), noise * device.uniform(0.4, 1.6)
     log_z = np.log(_wobbled(z, rng, 24, device.uniform(0.2, 0.8)))
     smeared = np.clip(0.8 * _field(slow, z.shape, 9) - device.uniform(0, 1), 0, 1)
     log_z = (1 - smeared) * cv2.GaussianBlur(log_z, (0, 0), blur_px) + smeared * cv2.GaussianBlur(log_z, (0, 0), 3)
@@ -88,10 +89,10 @@ def _lidar(
 
 
 def _triangulated(
-    z: np.ndarray, sight: Sight, focal_px: float, device: Generator, rng: Generator, speckled: bool
+    z: np.ndarray, sight: Sight, focal_px: float, device: Generator, rng: Generator, noise: float, speckled: bool
 ) -> np.ndarray:
     """Disparity against a projector or a second camera: shadows, ragged edges, and noise that grows as z²."""
-    baseline_m, grade = device.uniform(0.04, 0.09), device.uniform(0.4, 1.6)
+    baseline_m, grade = device.uniform(0.04, 0.09), noise * device.uniform(0.4, 1.6)
     z = _wobbled(z, rng, 70, device.uniform(0.2, 0.8))
     if not speckled or device.random() < 0.4:
         z = cv2.erode(z, np.ones((2, 2), np.uint8))  # matching windows fatten the foreground
@@ -114,7 +115,7 @@ def _triangulated(
     return np.where(lost, 0, 1 / np.maximum(inverse, 1e-3))
 
 
-def _time_of_flight(z: np.ndarray, sight: Sight, device: Generator, rng: Generator) -> np.ndarray:
+def _time_of_flight(z: np.ndarray, sight: Sight, device: Generator, rng: Generator, noise: float) -> np.ndarray:
     """Returns that fade with range and on dark things, scattered onto a finer grid than the sensor's."""
     z = _wobbled(z, rng, 60, device.uniform(0.1, 0.7))
     signal = sight.reflectance * sight.incidence_cos * (device.uniform(3, 9) / z) ** 2
@@ -128,9 +129,9 @@ def _time_of_flight(z: np.ndarray, sight: Sight, device: Generator, rng: Generat
     if device.random() < 0.6:  # moiré between the two grids
         for axis in np.indices(z.shape, np.float32):
             lost |= (axis + 6 * _field(device, z.shape, 2) + 12 / z) % device.uniform(6, 30) < device.uniform(0.3, 1)
-    noise = 0.003 / np.sqrt(signal + 0.05) * rng.standard_normal(z.shape, np.float32)
+    speckle = 0.003 / np.sqrt(signal + 0.05) * rng.standard_normal(z.shape, np.float32)
     bias = 0.004 * _field(rng, z.shape, 3) + 0.005 * _field(device, z.shape, 2)
-    return np.where(lost, 0, z * np.exp(device.uniform(0.4, 1.6) * (noise + bias)))
+    return np.where(lost, 0, z * np.exp(noise * device.uniform(0.4, 1.6) * (speckle + bias)))
 
 
 def tracked_poses(true_poses: np.ndarray, rng: Generator, grade: float) -> np.ndarray:

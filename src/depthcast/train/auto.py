@@ -1,6 +1,8 @@
 """Training `auto`'s network."""
 
 import math
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,8 +20,8 @@ from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError, UnavailableError
 from depthcast.support.torch_modes import seeded
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
-from depthcast.train.auto_samples import PLANES, QUERIES, TARGET, WEIGHT, Episode, make_samples
-from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
+from depthcast.train.auto_samples import PLANES, QUERIES, TARGET, WEIGHT, Recipe, make_samples
+from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng, weight_shape
 from depthcast.train.muon import Muon
 
 _PLACE = {name: place for place, name in enumerate(FEATURES)}
@@ -54,8 +56,10 @@ def train_auto(
 ) -> int:
     """Write the model to `out`, and return the steps taken in all."""
     record, checkpoint = _record(captures, reader, settings, start), checkpoint_path(out)
+    # Features are only ever appended, so a run from an earlier release goes on with those that it began with.
+    features = list(FEATURES)[: weight_shape(checkpoint, "stem.weight")[1] if resume else None]
     with seeded(settings.seed):
-        network = AutoNetwork(list(FEATURES), settings.width)
+        network = AutoNetwork(features, settings.width)
     if start is not None:
         load_weights(network, start)
     network.to(device=device, memory_format=torch.channels_last)
@@ -64,15 +68,15 @@ def train_auto(
     step = load_checkpoint(checkpoint, network, optimiser, record) if resume else 0
 
     held_out = _held_out_rooms(settings)
-    episodes = [Episode(FIRST_TRAINING_SEED + room, settings.size) for room in range(held_out + settings.generated)]
+    episodes = [Recipe(FIRST_TRAINING_SEED + room, settings.size) for room in range(held_out + settings.generated)]
     for number, path in enumerate(captures):
         first = (settings.seed * len(captures) + number) * settings.episodes_a_capture
-        episodes += [Episode(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
+        episodes += [Recipe(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
     report(f"Making {QUERIES * len(episodes):,} samples.")
-    samples = _gather(episodes, device)
+    samples = _gather(episodes, device, out.parent)
     monitored, samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
     # A sample is drawn more often the more of it is a hole, which its features tell the network too.
-    chances = np.array([0.15 + (sample[..., _PLACE["gap"]] > 0).float().mean().item() ** 0.5 for sample in samples])
+    chances = np.array([0.2 + min(sample[0, 0, _PLACE["unobserved_share"]].item(), 0.4) for sample in samples])
     chances /= chances.sum()
     tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
 
@@ -82,7 +86,9 @@ def train_auto(
             optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
             batch = _batch(samples, chances, settings, step)
             optimiser.zero_grad()
-            maps, logits = _run(network, batch)
+            # Neighbouring pixels teach much the same, so only a quarter are scored.
+            scored = (..., slice(step % 2, None, 2), slice(step // 2 % 2, None, 2))
+            (maps, logits), batch = _run(network, batch, scored), batch[scored]
             tutoring = 0 if start else max(1 - 3 * step / settings.steps, 0)
             loss = _loss(maps, batch, tails)
             (loss + 0.002 * tutoring * _choice_loss(logits, batch) if tutoring else loss).backward()
@@ -124,20 +130,23 @@ def _record(captures: Sequence[Path], reader: dict[str, Any], settings: AutoSett
     return asdict(settings) | origin
 
 
-def _gather(episodes: Sequence[Episode], device: str) -> torch.Tensor:
-    """(N, H, W, PLANES) float16, all held where the training runs."""
-    import psutil
-
-    shape = (QUERIES * len(episodes), *episodes[0].size[::-1], PLANES)
-    free = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+def _gather(recipes: Sequence[Recipe], device: str, folder: Path) -> torch.Tensor:
+    """(N, H, W, PLANES) float16: in the GPU's memory, or in a nameless file that the system caches as it can."""
+    shape = (QUERIES * len(recipes), *recipes[0].size[::-1], PLANES)
+    folder.mkdir(parents=True, exist_ok=True)
+    free = torch.cuda.mem_get_info()[0] if device == "cuda" else shutil.disk_usage(folder).free
     if 2 * math.prod(shape) > 0.85 * free:
         raise UnavailableError(
-            f"The samples need {2 * math.prod(shape) / 2**30:.1f} GiB, and the {device} has {free / 2**30:.1f} GiB "
-            "free. Lower --generated, --episodes or --size."
+            f"The samples need {2 * math.prod(shape) / 2**30:.1f} GiB, and {'the GPU' if device == 'cuda' else folder} "
+            f"has {free / 2**30:.1f} GiB free. Lower --generated, --episodes or --size."
         )
-    samples = torch.empty(shape, dtype=torch.float16, device=device)
-    for index, made in enumerate(make_samples(episodes)):
-        samples[index * QUERIES : (index + 1) * QUERIES] = torch.from_numpy(made).to(device).permute(0, 2, 3, 1)
+    if device == "cuda":
+        samples = torch.empty(shape, dtype=torch.float16, device=device)
+    else:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            samples = torch.from_numpy(np.memmap(file, np.float16, "w+", shape=shape))
+    for index, made in enumerate(make_samples(recipes)):
+        samples[index * QUERIES : (index + 1) * QUERIES] = torch.from_numpy(made)
     return samples
 
 
@@ -167,9 +176,9 @@ def _widened(samples: torch.Tensor) -> torch.Tensor:
     return (samples if samples.is_cuda else samples.float()).permute(0, 3, 1, 2)
 
 
-def _run(network: AutoNetwork, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _run(network: AutoNetwork, batch: torch.Tensor, scored: Any = ...) -> tuple[torch.Tensor, torch.Tensor]:
     with torch.autocast(batch.device.type, torch.bfloat16, enabled=batch.is_cuda):
-        return network.maps_and_logits(batch[:, :TARGET].to(torch.float32))
+        return network.maps_and_logits(batch[:, : len(network.features)].to(torch.float32), scored)
 
 
 def _relative_error(maps: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
@@ -185,20 +194,21 @@ def _mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 
 def _loss(maps: torch.Tensor, batch: torch.Tensor, tails: torch.Tensor) -> torch.Tensor:
     """AbsRel, a Laplace likelihood whose optimum is the expected error, and each bound's pinball loss."""
-    error, claimed, reaches = _relative_error(maps, batch), maps[:, 1], maps[:, 2:]
-    likelihood = error.detach() / claimed + claimed.log()
+    error, predicted, reaches = _relative_error(maps, batch), maps[:, 1], maps[:, 2:]
+    likelihood = error.detach() / predicted + predicted.log()
     excess = (maps[:, :1] - batch[:, TARGET, None]).detach().expand(-1, len(LEVELS), -1, -1)
     pinball = (tails * reaches + (torch.cat([excess, -excess], 1) - reaches).clamp(min=0)).sum(1)
     # An error that was bound to be large counts a little less, or holes would drown the measured surfaces.
-    focus = (0.03 / (claimed.detach() + 0.01)) ** 0.25
+    focus = (0.03 / (predicted.detach() + 0.01)) ** 0.25
     return _mean(
-        focus * error + 0.004 * likelihood + 0.004 * pinball / (claimed.detach() + 0.003), batch[:, WEIGHT].float()
+        focus * error + 0.004 * likelihood + pinball * (0.04 + 0.004 / (predicted.detach() + 0.003)),
+        batch[:, WEIGHT].float(),
     )
 
 
 def _choice_loss(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     """Points at the candidates that were right. Without it, early steps shut out each one that is often wrong."""
-    logits, batch = logits[..., ::2, ::2], batch[..., ::2, ::2].float().contiguous()
+    batch = batch.float().contiguous()
     target = batch[:, TARGET, None]
     merit = (torch.cat([target, batch[:, : len(CANDIDATES)] - target], 1).abs() + 0.003) ** -3
     return _mean(-(merit * logits.log_softmax(1)).sum(1) / merit.sum(1), batch[:, WEIGHT])

@@ -30,6 +30,12 @@ def save_checkpoint(path: Path, model: Any, optimiser: Any, step: int, settings:
     _FORMAT.write(path, tensors, {"step": step, "settings": settings})
 
 
+def weight_shape(path: Path, name: str) -> tuple[int, ...]:
+    if (weight := _FORMAT.read(path)[0].get(f"model/{name}")) is None:
+        raise _FORMAT.damaged(path)
+    return tuple(weight.shape)
+
+
 def load_checkpoint(path: Path, model: Any, optimiser: Any, settings: Mapping[str, Any]) -> int:
     """Restore the model and the optimiser's state, and return the steps taken. Learning rates are the caller's."""
     tensors, record, _ = _FORMAT.read(path)

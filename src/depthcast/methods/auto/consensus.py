@@ -201,7 +201,8 @@ def _count_visibility(images: DepthImages, inverses: np.ndarray, counts: np.ndar
 def _paint(votes: np.ndarray, view: int, m: np.ndarray, source: np.ndarray, color: np.ndarray) -> None:
     for y in range(color.shape[0]):
         for x in range(color.shape[1]):
-            if votes[BEST_VIEW, y, x] == view and (inverse := votes[AGREED, y, x]) > 0:
+            inverse = votes[AGREED, y, x]
+            if votes[BEST_VIEW, y, x] == view and inverse > 0:
                 zoom = 1 / max(m[2, 0] * x + m[2, 1] * y + m[2, 2] + m[2, 3] * inverse, 1e-3)
                 u = (m[0, 0] * x + m[0, 1] * y + m[0, 2] + m[0, 3] * inverse) * zoom
                 v = (m[1, 0] * x + m[1, 1] * y + m[1, 2] + m[1, 3] * inverse) * zoom

@@ -58,8 +58,8 @@ class AutoNetwork(nn.Module):
         below, then above, in log depth each level's interval reaches."""
         return self.maps_and_logits(features)[0]
 
-    def maps_and_logits(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits weigh the base, then each other candidate."""
+    def maps_and_logits(self, features: torch.Tensor, pixels: Any = ...) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits weigh the base, then each other candidate. `pixels` indexes those that are wanted."""
         offsets = features[:, : self.candidates].float().contiguous()
         # Offsets matter from a thousandth to one.
         squeezed = offsets / (offsets.abs() + 1e-3).sqrt() * 3
@@ -74,6 +74,8 @@ class AutoNetwork(nn.Module):
             with torch.autocast(x.device.type, enabled=False):  # which would widen this to float32
                 x = functional.interpolate(x, scale_factor=2.0, mode="bilinear")
             x = decode(skips.pop() + x)
+        if pixels is not ...:
+            x, offsets, features = x[pixels], offsets[pixels], features[pixels]
         raw = self.head(_bend(self.hidden(x)))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
 
         logits, shift, log_error, reaches = raw.split([self.candidates + 1, 1, 1, 2 * len(LEVELS)], 1)
