@@ -35,5 +35,5 @@ def test_onnx_runtime_and_torch_agree_on_the_shipped_weights():
     network = AutoNetwork(model.features, model.record["width"])
     load_weights(network, model)
     stack = np.random.default_rng(0).normal(0, 0.1, (len(model.features), 64, 96)).astype(np.float32)
-    maps = model(SimpleNamespace(stacked=lambda _: stack))
+    maps = model(SimpleNamespace(stacked=lambda *_: stack, at=SimpleNamespace(base=stack[0])))
     np.testing.assert_allclose(maps, network(torch.tensor(stack)[None])[0].detach(), rtol=2e-3, atol=1e-5)

@@ -4,7 +4,8 @@ A model file lists the features that it takes. So a released feature never chang
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,36 +14,54 @@ from depthcast.geometry.fill import nearest_of
 from depthcast.methods.auto import consensus as vote
 from depthcast.methods.auto.candidates import CANDIDATES, Candidates
 from depthcast.methods.auto.unseen import DEEPEST, HIDDEN, STRETCHES, UNSEEN, UnseenSpace
+from depthcast.support.threads import parallel_map, thread_count
 
 
 class Features:
     """Those of one query, each worked out once."""
 
     def __init__(self, at: Candidates) -> None:
-        self.at, self._known, self._shares = at, dict[str, np.ndarray](), dict[str, np.ndarray]()
+        self.at, self._known, self._shared = at, dict[str, np.ndarray](), dict[str, Any]()
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._known:
-            self._known[name] = np.broadcast_to(np.asarray(FEATURES[name](self), np.float32), self.at.base.shape)
+            self._write(name, np.empty_like(self.at.base))
         return self._known[name]
 
-    def stacked(self, names: Sequence[str]) -> np.ndarray:
-        return np.stack([self[name] for name in names])
+    def stacked(self, names: Sequence[str], multiple_px: int = 1) -> np.ndarray:
+        """(names, H, W), with the last row and column repeated up to a multiple."""
+        height, width = self.at.base.shape
+        stack = np.empty((len(names), height + -height % multiple_px, width + -width % multiple_px), np.float32)
+        planes = dict(zip(names, stack[:, :height, :width], strict=True))
+        # Neighbours in the table share work, so each thread takes a run of them.
+        runs = np.array_split(np.array(names), min(thread_count(), 4))
+        parallel_map(lambda run: [self._write(name, planes[name]) for name in run.tolist()], runs)
+        stack[:, height:, :width] = stack[:, height - 1, None, :width]
+        stack[:, :, width:] = stack[:, :, width - 1, None]
+        return stack
 
-    @cached_property
+    def _write(self, name: str, plane: np.ndarray) -> None:
+        plane[:] = self._known[name] if name in self._known else FEATURES[name](self)
+        self._known[name] = plane
+
+    @property
     def nearest_observed(self) -> tuple[np.ndarray, np.ndarray]:
-        return nearest_of(self.at.observed)
+        return self._once("nearest", lambda: nearest_of(self.at.observed))
 
-    @cached_property
+    @property
     def unseen(self) -> UnseenSpace:
-        return UnseenSpace.of(self.at.views, self.at.base)
+        return self._once("unseen", lambda: UnseenSpace.of(self.at.views, self.at.base))
 
     def shares(self, candidate: str) -> np.ndarray:
         """In the holes, the root of the share of views that see through it, have it hidden, and measured nothing."""
-        if candidate not in self._shares:
-            inverse = self.at.others.get(candidate, self.at.base)
-            self._shares[candidate] = np.sqrt(self.at.views.visibility_shares(inverse, ~self.at.observed))
-        return self._shares[candidate]
+        inverse = self.at.others.get(candidate, self.at.base)
+        return self._once(candidate, lambda: np.sqrt(self.at.views.visibility_shares(inverse, ~self.at.observed)))
+
+    def _once(self, key: str, make: Callable[[], Any]) -> Any:
+        """Python 3.11's `cached_property` has one lock for all instances, so queries would wait for one another."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
 
 
 def _offset(candidate: str, f: Features) -> np.ndarray:
@@ -51,7 +70,7 @@ def _offset(candidate: str, f: Features) -> np.ndarray:
 
 
 def _unseen(first: int, count: int, f: Features) -> np.ndarray:
-    return f.unseen.at_full_size(f.unseen.planes[first : first + count].mean(0))
+    return f.unseen.at_full_size(f.unseen.planes[first : first + count].sum(0) / count)
 
 
 def _log1p(x: np.ndarray) -> np.ndarray:

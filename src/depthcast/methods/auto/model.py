@@ -50,10 +50,8 @@ class AutoModel:
 
     def __call__(self, features: Features) -> np.ndarray:
         """(2 + 2·levels, H, W), as `AutoNetwork.forward` describes them."""
-        stack = features.stacked(self.features)
-        height, width = stack.shape[1:]
-        padded = np.pad(stack, ((0, 0), (0, -height % MULTIPLE_PX), (0, -width % MULTIPLE_PX)), mode="edge")
-        return self._session.run(None, {self._session.get_inputs()[0].name: padded[None]})[0][0, :, :height, :width]
+        stack, (height, width) = features.stacked(self.features, MULTIPLE_PX), features.at.base.shape
+        return self._session.run(None, {self._session.get_inputs()[0].name: stack[None]})[0][0, :, :height, :width]
 
 
 @lru_cache(maxsize=2)
