@@ -13,30 +13,19 @@ from pathlib import Path
 import numpy as np
 
 import depthcast as dc
-from depthcast.geometry.fill import harmonic_fill
-from depthcast.methods.auto import consensus
-from depthcast.methods.auto.candidates import candidates_at, typical_depths_m
-from depthcast.methods.auto.consensus import SourceViews, Weighting
+from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.outputs import outputs_of
 from depthcast.methods.auto.predictor import working_surfels
 from depthcast.methods.published.exact import reproject
 
-UNWEIGHTED = {"range_power": 0, "distance_power": 0}
-
 
 def stages(state, sources, camera):
-    def voted(weighting):
-        agreed = SourceViews(sources, camera, typical_depths_m(sources)[1], weighting).consensus()[0][consensus.AGREED]
-        return 1 / harmonic_fill(agreed, agreed > 0, 1e-3)
-
     features = Features(candidates_at(sources, camera))
     outputs, base_m = outputs_of(state.model(features), features), 1 / features.at.base
     return {
         "`reproject`": reproject(state.views, camera).depth_m,
-        "Surfels, and a vote among the views": voted(Weighting(contradiction=0, **UNWEIGHTED)),
-        "Free-space checks": voted(Weighting(**UNWEIGHTED)),
-        "Weights by range and camera distance": base_m * np.exp(features["harmonic"]),
+        "Surfels, and the consensus of the views": base_m * np.exp(features["harmonic"]),
         "Slopes and planes in holes": base_m,
         "The network": base_m * np.exp(outputs[0]),
         "Calibration on the capture": base_m * np.exp(state.calibration.change(outputs)),

@@ -8,6 +8,7 @@ from analytic import absrel, camera_at, card_depth, frame_of, plane_depth
 from scipy import ndimage
 
 import depthcast as dc
+from depthcast.geometry.camera import centre, project_points, world_points
 from depthcast.geometry.view import view_of
 from depthcast.methods.auto.calibration import Calibration, reaches_at
 from depthcast.methods.auto.candidates import candidates_at
@@ -80,6 +81,32 @@ def test_held_out_frames_with_no_holes_do_not_make_an_unseen_view_look_certain()
     scene = dc.fit([frame_of(camera_at((0.01 * n, 0, 0), size=SIZE)) for n in range(7)])
     assert scene.predict(camera_at(size=SIZE)).uncertainty.mean() < 0.005
     assert scene.predict(camera_at(rotvec=(0, np.pi, 0), size=SIZE)).uncertainty.min() > 0.1
+
+
+@pytest.mark.parametrize("query_size", [SIZE, (640, 480)])
+def test_the_unseen_stretch_is_that_outside_every_frames_sight(query_size):
+    frames = [frame_of(camera_at((x, 0, 0), size=SIZE), card_depth) for x in (-0.05, 0.05)]
+    scene = dc.fit(frames)
+    assert scene.predict(frames[0].camera).layers["unseen"].mean() < 0.01
+    query = camera_at((0.5, 0, -0.6), size=query_size)
+    prediction = scene.predict(query)
+    shares = (np.arange(100) + 0.5) / 100
+    unseen = np.ones((100, *prediction.depth[::8, ::8].shape), bool)
+    for frame in frames:
+        offsets = world_points(query, prediction.depth)[::8, ::8] - centre(query)
+        u, v, z = project_points(frame.camera, centre(query) + shares[:, None, None, None] * offsets)
+        unseen &= (z <= 0) | (ndimage.map_coordinates(np.pad(frame.depth, 1), [v + 1, u + 1], order=0) < 0.96 * z)
+    expected_m = unseen.mean(0) * np.linalg.norm(offsets, axis=-1)
+    assert np.ptp(expected_m) > 2 and np.abs(prediction.layers["unseen"][::8, ::8] - expected_m).mean() < 0.06
+
+
+def test_a_query_whose_nearest_frames_have_no_colour_takes_it_from_others():
+    room = GeneratedCapture(3, 5, SIZE, layout="room", sensor="exact", pace=1)
+    frames = [frame if index == 0 else replace(frame, color=None) for index, frame in enumerate(room[:4])]
+    truth = room[4].color / 255
+    for method in ("auto", "reproject", "cache"):
+        color = dc.fit(frames, method).predict(room.camera(4)).color
+        assert np.abs(color - truth).mean() < 0.4 * np.abs(0.5 - truth).mean(), method
 
 
 def test_a_large_query_keeps_the_detail_of_large_frames():

@@ -110,13 +110,6 @@ def checked_pose(value: Any) -> np.ndarray:
     return pose
 
 
-def invert_pose(b_from_a: np.ndarray) -> np.ndarray:
-    a_from_b = np.eye(4)
-    a_from_b[:3, :3] = b_from_a[:3, :3].T
-    a_from_b[:3, 3] = -b_from_a[:3, :3].T @ b_from_a[:3, 3]
-    return a_from_b
-
-
 def relative_pose(target: Camera, source: Camera) -> np.ndarray:
     """target_from_source. The centres are subtracted first, so it is exact far from the origin too."""
     rotation = target.world_from_camera[:3, :3].T

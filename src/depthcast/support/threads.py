@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from depthcast.support.errors import InputError
 
@@ -58,3 +58,8 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
     on_threads(work, thread_count() if len(pending) > 1 else 1)
     return [results[index] for index in range(len(pending))]
+
+
+def side_by_side(*jobs: Callable[[], Any]) -> list[Any]:
+    """The result of each."""
+    return parallel_map(lambda job: job(), jobs)

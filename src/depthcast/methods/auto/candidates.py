@@ -1,6 +1,5 @@
 """Several dense candidates for a query's depth, among which the network chooses."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +14,7 @@ from depthcast.methods.auto import consensus as vote
 from depthcast.methods.auto.consensus import SourceViews
 from depthcast.methods.auto.planes import Planes, find_planes
 from depthcast.methods.auto.surfels import Surfels, smoothed
-from depthcast.support.threads import parallel_map
+from depthcast.support.threads import side_by_side
 
 MEASURED = ("even", "heaviest", "front", "back")  # depths that a view measured on the ray
 FILLS = ("harmonic", "background", "sloped", "nearest", "hull", "corner")
@@ -56,14 +55,11 @@ def candidates_at(sources: Sequence[Surfels], query: Camera) -> Candidates:
     observed = (agreed > 0) & (votes[vote.AGAINST] < 0.75)
     rays = _rays(query.K.tobytes(), query.width, query.height)
 
-    harmonic, sloped, planes, background = parallel_map(
-        operator.call,
-        [
-            lambda: _harmonic(agreed, observed, scale_m),
-            lambda: _sloped(agreed, observed, scale_m),
-            lambda: find_planes(sources, query),
-            lambda: _background(agreed, observed, scale_m),
-        ],
+    harmonic, sloped, planes, background = side_by_side(
+        lambda: _harmonic(agreed, observed, scale_m),
+        lambda: _sloped(agreed, observed, scale_m),
+        lambda: find_planes(sources, query),
+        lambda: _background(agreed, observed, scale_m),
     )
     (nearest, hull, corner), on_plane, plane_gap_px = _continued(planes, rays, agreed, observed, sloped)
     limits = np.float32(0.6 / farthest_m), np.float32(max(3 / nearest_m, agreed.max()))
@@ -126,7 +122,7 @@ def _sloped(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndar
         usable &= (np.abs(before - after) < 0.015 * inverse) & (np.abs(before) < 0.05 * inverse)
         slopes.append(np.nan_to_num(before + after) / 2)
     by_u, by_v = (smoothed(slope, usable, 15) for slope in slopes)
-    v, u = np.indices(agreed.shape, np.float32, sparse=True)
+    v, u = np.arange(len(agreed), dtype=np.float32)[:, None], np.arange(agreed.shape[1], dtype=np.float32)
     by_u, by_v, at_origin = _spread(np.stack([by_u, by_v, inverse - by_u * u - by_v * v]), observed.astype(np.float32))
     return by_u * u + by_v * v + at_origin
 

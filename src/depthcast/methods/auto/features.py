@@ -25,7 +25,7 @@ class Features:
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._known:
-            self._write(name, np.empty_like(self.at.base))
+            self._written(name, np.empty_like(self.at.base))
         return self._known[name]
 
     def stacked(self, names: Sequence[str], multiple_px: int = 1) -> np.ndarray:
@@ -35,14 +35,15 @@ class Features:
         planes = dict(zip(names, stack[:, :height, :width], strict=True))
         # Neighbours in the table share work, so each thread takes a run of them.
         runs = np.array_split(np.array(names), min(thread_count(), 4))
-        parallel_map(lambda run: [self._write(name, planes[name]) for name in run.tolist()], runs)
+        parallel_map(lambda run: [self._written(name, planes[name]) for name in run.tolist()], runs)
         stack[:, height:, :width] = stack[:, height - 1, None, :width]
         stack[:, :, width:] = stack[:, :, width - 1, None]
         return stack
 
-    def _write(self, name: str, plane: np.ndarray) -> None:
+    def _written(self, name: str, plane: np.ndarray) -> np.ndarray:
         plane[:] = self._known[name] if name in self._known else FEATURES[name](self)
         self._known[name] = plane
+        return plane
 
     @property
     def nearest_observed(self) -> tuple[np.ndarray, np.ndarray]:

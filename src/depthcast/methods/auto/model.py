@@ -1,38 +1,28 @@
 """The network behind `auto`, as an ONNX file."""
 
 import hashlib
-import json
 import os
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from depthcast.methods.auto.features import FEATURES, FIRST_FEATURES, Features
-from depthcast.support.errors import InputError, LimitError, require_known_format
+from depthcast.support.errors import InputError, require_known_format
+from depthcast.support.networks import open_session, read_model_file
 from depthcast.support.threads import thread_count
 
 FORMAT_VERSION = 2  # 1 did not list its features
-RECORD_KEY = "depthcast"
 LEVELS = (0.5, 0.8, 0.9, 0.98)
 MULTIPLE_PX = 32
 SHIPPED = Path(__file__).parent / "weights" / "auto.onnx"
-MAX_MODEL_BYTES = 64 * 2**20
 _CURE = "Use a file that `depthcast train auto` wrote, or unset DEPTHCAST_AUTO for the shipped model."
 
 
 class AutoModel:
     def __init__(self, file: bytes, name: str, threads: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its thread also hangs a forked child at exit
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # our kernels want those cores
         try:
-            self._session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-            self.record: dict[str, Any] = json.loads(self._session.get_modelmeta().custom_metadata_map[RECORD_KEY])
+            self._session, self.record = open_session(file, threads)
             version = int(self.record["format_version"])
             self.features = tuple(map(str, self.record["features"] if version > 1 else FIRST_FEATURES))
         except Exception as error:  # ONNX Runtime's errors share no base
@@ -67,9 +57,4 @@ def auto_model_from(file: bytes, name: str) -> AutoModel:
 def load_auto_model(path: Path | None = None) -> AutoModel:
     """From `path`, or DEPTHCAST_AUTO, or else the shipped weights."""
     path = path or Path(os.environ.get("DEPTHCAST_AUTO") or SHIPPED)
-    try:
-        if path.stat().st_size > MAX_MODEL_BYTES:
-            raise LimitError(f"{path} is past the limit of {MAX_MODEL_BYTES >> 20} MiB for a model. {_CURE}")
-        return auto_model_from(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. {_CURE}") from error
+    return auto_model_from(read_model_file(path, _CURE), str(path))

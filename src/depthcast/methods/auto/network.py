@@ -1,19 +1,16 @@
 """The network behind `auto`, in PyTorch. Users run its ONNX export instead, through `model.py`."""
 
-import io
-import json
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from depthcast.methods.auto.candidates import CANDIDATES
-from depthcast.methods.auto.model import FORMAT_VERSION, LEVELS, MULTIPLE_PX, RECORD_KEY, AutoModel
+from depthcast.methods.auto.model import FORMAT_VERSION, LEVELS, MULTIPLE_PX, AutoModel
+from depthcast.support.networks import model_file
 
 
 def _bend(x: torch.Tensor) -> torch.Tensor:
@@ -89,35 +86,12 @@ class AutoNetwork(nn.Module):
 
 
 def export_onnx(network: AutoNetwork, record: dict[str, Any]) -> bytes:
-    """The model file: a graph for any image size, with its weights stored in float16, and how it was trained."""
-    import onnx
-
+    """The model file, with how it was trained."""
     copy = AutoNetwork(network.features, network.mix.out_channels)
     copy.load_state_dict(network.state_dict())
-    buffer, sizes = io.BytesIO(), {2: "height", 3: "width"}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but its successor needs more packages
-        torch.onnx.export(
-            copy.eval(),
-            (torch.zeros(1, copy.stem.in_channels, MULTIPLE_PX, MULTIPLE_PX),),
-            buffer,
-            input_names=["features"],
-            output_names=["maps"],
-            dynamic_axes={"features": sizes, "maps": sizes},
-            opset_version=17,
-            dynamo=False,
-        )
-    model = onnx.load_from_string(buffer.getvalue())
-    for tensor in model.graph.initializer:
-        name = tensor.name
-        tensor.CopyFrom(
-            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(np.float16), f"{name}.f16")
-        )
-        model.graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
-    onnx.helper.set_model_props(
-        model, {RECORD_KEY: json.dumps({"format_version": FORMAT_VERSION, "features": network.features} | record)}
-    )
-    return model.SerializeToString()
+    example = torch.zeros(1, len(network.features), MULTIPLE_PX, MULTIPLE_PX)
+    record = {"format_version": FORMAT_VERSION, "features": network.features} | record
+    return model_file(copy.eval(), {"features": example}, ["maps"], record)
 
 
 def load_weights(network: AutoNetwork, model: AutoModel) -> None:

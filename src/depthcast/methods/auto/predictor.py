@@ -1,5 +1,6 @@
 """`auto`'s algorithm: the views' consensus, candidates for its holes, a network that chooses, and error bars."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -22,7 +23,7 @@ from depthcast.methods.auto.outputs import IN_HOLE, outputs_of, residuals_of
 from depthcast.methods.auto.surfels import Surfels, surfels_of
 from depthcast.methods.prediction import Prediction
 from depthcast.support.costs import timed
-from depthcast.support.threads import parallel_map
+from depthcast.support.threads import parallel_map, side_by_side
 
 WORKING_PIXELS = 256 * 192  # what the network was trained on
 VIEWS_A_QUERY = 8
@@ -35,29 +36,27 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
     working = resized_camera(query, *capped_size(query, WORKING_PIXELS))
     with timed(costs, "auto_s"):
         chosen = best_views(views, working, VIEWS_A_QUERY)
-        candidates = candidates_at(parallel_map(working_surfels, chosen), working)
-        features = Features(candidates)
+        features = _features(chosen, working)
         outputs = outputs_of(model(features), features)
         depth_m, observed = _settled(features, calibration.change(outputs))
-        nearest_m, scale_m, farthest_m = candidates.typical_m
-        bars = ErrorBars.of(depth_m, calibration.errors_and_reaches(outputs), outputs[IN_HOLE], nearest_m, farthest_m)
-        base_m, color = (
-            1 / candidates.base,
-            candidates.views.color(candidates.votes).reshape(-1, 3)[features.nearest_observed[1]],
+        nearest_m, scale_m, farthest_m = features.at.typical_m
+        predicted, (color, unseen_share) = side_by_side(
+            lambda: calibration.errors_and_reaches(outputs),
+            lambda: (_color(features, depth_m, views), features.unseen.share_before(depth_m)),
         )
-        if (lacking := np.isnan(color)).any():
-            color = np.where(lacking, borrowed_color(working, depth_m, _with_color(views, working)), color)
+        bars, base_m = ErrorBars.of(depth_m, predicted, outputs[IN_HOLE], nearest_m, farthest_m), 1 / features.at.base
     if working is not query:
         with timed(costs, "enlarge_s"):
             large = enlarged(parallel_map(_detailed_surfels, chosen), query, depth_m, base_m, scale_m)
             depth_m, bars = large.depth_m, bars.enlarged(large, query, [view.camera for view in chosen])
             own = large.measured[..., None] & ~np.isnan(large.color)
-            color = np.where(own, large.color, color.reshape(-1, 3)[large.origins])
+            color = np.where(own, large.color, color.reshape(-1, 3).take(large.origins, 0))
+    unseen_m = (unseen_share * np.sqrt(1 + np.square(features.at.rays).sum(0))).take(bars.origins) * depth_m
     return Prediction(
         depth=depth_m,
         observed=observed.take(bars.origins),
         color=color,
-        layers={"consensus": base_m.take(bars.origins)},
+        layers={"consensus": base_m.take(bars.origins), "unseen": unseen_m},
         uncertainty=bars.uncertainty(),
         costs=costs,
         _bounds=bars.bounds,
@@ -67,12 +66,15 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
 def calibrated(
     model: AutoModel, views: Sequence[View], progress: Callable[[int, int], None] | None = None
 ) -> Calibration:
-    held_out, residuals = evenly(np.arange(len(views)), HELD_OUT_FRAMES), []
-    for done, index in enumerate(held_out, 1):
-        residuals += _held_out_residuals(model, views, views[index])
+    held_out, done = evenly(np.arange(len(views)), HELD_OUT_FRAMES), itertools.count(1)
+
+    def residuals(index: int) -> list[np.ndarray]:
+        found = _held_out_residuals(model, views, views[index])
         if progress:
-            progress(done, len(held_out))
-    return Calibration.of(residuals)
+            progress(next(done), len(held_out))
+        return found
+
+    return Calibration.of([each for found in parallel_map(residuals, held_out) for each in found])
 
 
 def _held_out_residuals(model: AutoModel, views: Sequence[View], held_out: View) -> list[np.ndarray]:
@@ -82,13 +84,22 @@ def _held_out_residuals(model: AutoModel, views: Sequence[View], held_out: View)
     # A twin from the same place would share the view's errors, and so hide them.
     if not (others := [view for view in views if _apart(view.camera, truth.camera, scale_m)]):
         return []
-    chosen = best_views(others, truth.camera, VIEWS_A_QUERY)
-    features = Features(candidates_at(parallel_map(working_surfels, chosen), truth.camera))
+    features = _features(best_views(others, truth.camera, VIEWS_A_QUERY), truth.camera)
     return [residuals_of(outputs_of(model(features), features), features.at.base, truth.depth_m)]
 
 
-def _with_color(views: Sequence[View], query: Camera) -> list[View]:
-    return best_views([view for view in views if view.color is not None], query, VIEWS_A_QUERY)
+def _features(views: Sequence[View], query: Camera) -> Features:
+    return Features(candidates_at(parallel_map(working_surfels, views), query))
+
+
+def _color(features: Features, depth_m: np.ndarray, views: Sequence[View]) -> np.ndarray:
+    """That of the nearest observed pixel, or where its view has none, that of the best views that have some."""
+    query, observed_color = features.at.views.query, features.at.views.color(features.at.votes)
+    color = observed_color.reshape(-1, 3).take(features.nearest_observed[1], 0)
+    if not (lacking := np.isnan(color)).any():
+        return color
+    colored = best_views([view for view in views if view.color is not None], query, VIEWS_A_QUERY)
+    return np.where(lacking, borrowed_color(query, depth_m, colored) if colored else np.float32(0.5), color)
 
 
 @lru_cache(maxsize=VIEWS_A_QUERY)
