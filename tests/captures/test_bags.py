@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from layouts.common import as_units, save_text, tum_line
 from layouts.room import assert_same, camera_at, frame_at, room_frames
-from layouts.ros import COLOR, COLOR_FRAME, DEPTH, DEPTH_FRAME, EPOCH_S, Recorder, write_bag
+from layouts.ros import COLOR, COLOR_FRAME, DEPTH, DEPTH_FRAME, EPOCH_S, Recorder, rvl, write_bag
 
 import depthcast as dc
+from depthcast.captures.io.bags.rvl import decode_rvl
 
 
 def rigid(rotation_vector, translation):
@@ -69,7 +70,17 @@ def test_poses_through_the_tf_tree(kind, frames, tmp_path):
     np.testing.assert_allclose(MAP_FROM_ODOM @ dc.load(path, world_frame="odom").poses, capture.poses, atol=1e-9)
 
 
-@pytest.mark.parametrize("encoding", ["32FC1", "16UC1; compressedDepth png", "32FC1; compressedDepth"])
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        "32FC1",
+        "16UC1; compressedDepth png",
+        "32FC1; compressedDepth",
+        "16UC1; compressedDepth rvl",
+        "32FC1; compressedDepth rvl",
+        "32FC1; tiff compressed ",
+    ],
+)
 def test_poses_from_odometry_with_each_encoding(encoding, frames, tmp_path):
     recorder = mounted("mcap", frames, depth_encoding=encoding)
     recorder.tf("/tf_static", 0, "map", "odom", MAP_FROM_ODOM)
@@ -149,6 +160,11 @@ def test_two_cameras_need_a_choice_and_colour_follows_it(tmp_path):
         ("bgra8", np.tile(np.uint8([30, 100, 200, 255]), (48, 64, 1))),
         ("bayer_rggb8", np.tile(np.uint8([[200, 100], [100, 30]]), (24, 32))),
         ("bayer_grbg8", np.tile(np.uint8([[100, 200], [30, 100]]), (24, 32))),
+        ("bayer_bggr16", np.tile(np.array([[30, 100], [100, 200]], ">u2") * 256, (24, 32)).astype(">u2")),
+        ("rgb16", np.tile(np.uint16([200, 100, 30]) * 256, (48, 64, 1))),
+        ("bayer_rggb8; png compressed ", np.tile(np.uint8([[200, 100], [100, 30]]), (24, 32))),
+        ("bayer_gbrg8; png compressed bayer_gbrg8", np.tile(np.uint8([[100, 30], [200, 100]]), (24, 32))),
+        ("rgb8; png compressed rgb8", np.tile(np.uint8([200, 100, 30]), (48, 64, 1))),
         ("yuv422_yuy2", np.tile(np.uint8([[121, 82], [121, 177]]), (48, 32, 1))),
     ],
 )
@@ -156,7 +172,10 @@ def test_colour_encodings(encoding, pixels, tmp_path):
     frame, recorder = room_frames()[0], Recorder("bag")
     for time_s in (1, 2):
         recorder.image(DEPTH, time_s, DEPTH_FRAME, as_units(frame.depth), "16UC1")
-        recorder.image(COLOR, time_s, DEPTH_FRAME, pixels, encoding)
+        if ";" in encoding:
+            recorder.compressed(COLOR, time_s, DEPTH_FRAME, encoding, cv2.imencode(".png", pixels)[1].tobytes())
+        else:
+            recorder.image(COLOR, time_s, DEPTH_FRAME, pixels, encoding)
         recorder.pose("/pose", time_s, np.eye(4))
     color = dc.load(recorder.write(tmp_path), intrinsics=frame.camera.K)[0].color
     np.testing.assert_allclose(color[20, 20], [200, 100, 30], atol=2)
@@ -180,6 +199,115 @@ def test_a_bag_that_unpacks_past_the_limit_is_refused_with_a_cure_that_works(tmp
     monkeypatch.setattr("depthcast.captures.io.bags.bag.MAX_UNPACKED_BYTES", packed.stat().st_size)
     with pytest.raises(dc.DepthcastError, match=r"room.*unpacks to more than the limit.*zstd -d"):
         dc.load(path)
+    metadata = path / "metadata.yaml"
+    metadata.write_text(metadata.read_text().replace(".zstd", ".zst"))
+    packed = packed.rename(packed.with_suffix(".zst"))
+    with pytest.raises(dc.DepthcastError, match="unpacks to more than the limit"):
+        dc.load(path)
     zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     packed.with_suffix("").write_bytes(zstd.decompress(packed.read_bytes()))
     assert_same(dc.load(packed.with_suffix("")), room_frames())
+
+
+def test_rvl_against_words_worked_by_hand_and_a_slow_coder():
+    # 2 missing; 2 measured: +9 is 18, or octal 22; -1 is 1. Then 1 missing, and 0 measured.
+    assert decode_rvl(struct.pack("<I", 0x22A21100), 5, 1).tolist() == [[0, 0, 9, 8, 0]]
+    rng = np.random.default_rng(0)
+    for missing in (0, 0.1, 0.5, 0.99, 1):
+        depth = (rng.integers(1, 2**16, (9, 14)) * (rng.random((9, 14)) >= missing)).astype(np.uint16)
+        np.testing.assert_array_equal(decode_rvl(rvl(depth), 14, 9), depth)
+
+
+def with_poses(recorder, frames, frame_name=DEPTH_FRAME):
+    for frame in frames:
+        recorder.tf("/tf", frame.timestamp, "map", frame_name, frame.camera.world_from_camera)
+    return recorder
+
+
+@pytest.mark.parametrize("format", ["16UC1; jpeg compressed mono8", "jpeg"])
+def test_lossless_depth_is_chosen_over_jpeg(format, tmp_path):
+    frames, recorder = room_frames(), Recorder("bag")
+    recorder.camera(frames, "16UC1; compressedDepth")
+    jpeg = cv2.imencode(".jpg", np.zeros((48, 64), np.uint8))[1].tobytes()
+    recorder.compressed(f"{DEPTH}/compressed", 100, DEPTH_FRAME, format, jpeg)
+    path = with_poses(recorder, frames).write(tmp_path)
+    assert_same(dc.load(path), frames)
+    with pytest.raises(dc.DepthcastError, match="JPEG, which ruins depth"):
+        dc.load(path, depth_topic=f"{DEPTH}/compressed")
+
+
+@pytest.mark.parametrize("binning", [(0, 0), (2, 2), (2, 1)])
+def test_a_region_of_interest_and_binning_that_change_on_the_way(binning, tmp_path):
+    recorder, (across, down) = Recorder("db3"), np.maximum(binning, 1).tolist()
+    frames = room_frames()
+    for index, frame in enumerate(frames):
+        (fx, _, cx), (_, fy, cy), _ = frame.camera.K
+        x, y = 40 + 3 * index, 10
+        whole = (fx * across, fy * down, (cx + 0.5) * across - 0.5 + x, (cy + 0.5) * down - 0.5 + y)
+        roi = {"roi": (x, y, 48 * down, 64 * across), "binning": binning}
+        recorder.info("/camera/depth/camera_info", frame.timestamp, "", camera_at(np.eye(4), whole, (200, 120)), **roi)
+        recorder.image(DEPTH, frame.timestamp, DEPTH_FRAME, as_units(frame.depth), "16UC1")
+    assert_same(dc.load(with_poses(recorder, frames).write(tmp_path)), frames, no_color=range(4))
+
+
+@pytest.mark.parametrize("root", ["base_link", "base_footprint"])
+def test_odometry_is_composed_with_a_joint_that_moves_in_tf(root, tmp_path):
+    frames, recorder = room_frames(), Recorder("bag")
+    recorder.camera(frames)
+    root_from_base = np.eye(4) if root == "base_link" else rigid([0, 0, 0.2], [0, 0, 0.3])
+    if root != "base_link":
+        recorder.tf("/tf_static", 0, root, "base_link", root_from_base)
+    for index, frame in enumerate(frames):
+        base_from_camera = rigid([0, 0, index / 5], [0, 0, 1]) @ BODY_FROM_DEPTH
+        recorder.tf("/tf", frame.timestamp, root, DEPTH_FRAME, root_from_base @ base_from_camera)
+        recorder.odometry("/odom", frame.timestamp, frame.camera.world_from_camera @ np.linalg.inv(base_from_camera))
+    path = recorder.write(tmp_path)
+    assert_same(dc.load(path), frames)
+    assert f"{root!r} is assumed to stand still" in dc.load(path, pose_topic="/tf").warnings[0]
+
+
+def test_images_that_are_stamped_with_links(frames, tmp_path):
+    recorder, optical_from_link = Recorder("bag"), np.eye(4)
+    optical_from_link[:3, :3] = [[0, -1, 0], [0, 0, -1], [1, 0, 0]]
+    link_from_link = optical_from_link.T @ DEPTH_FROM_COLOR @ optical_from_link
+    recorder.tf("/tf_static", 0, "camera_link", "color_link", link_from_link)
+    for frame in frames:
+        time_s = frame.timestamp
+        recorder.info("/camera/depth/camera_info", time_s, "camera_link", frame.camera)
+        recorder.info("/camera/color/camera_info", time_s, "color_link", frame.color_camera)
+        recorder.image(DEPTH, time_s, "camera_link", as_units(frame.depth), "16UC1")
+        recorder.image(COLOR, time_s, "color_link", frame.color, "rgb8")
+        recorder.tf("/tf", time_s, "map", "camera_link", frame.camera.world_from_camera @ optical_from_link)
+    path = recorder.write(tmp_path)
+    assert "--axes ros" in dc.load(path).warnings[0]
+    assert_color_placed(dc.load(path, axes="ros"), frames)
+
+
+def test_orbbecs_undistorted_colour_is_preferred_and_described_by_p(tmp_path):
+    frames, recorder = room_frames(), Recorder("db3")
+    raw = camera_at(np.eye(4), (60, 60, 30, 25))
+    for frame in frames:
+        time_s = frame.timestamp
+        recorder.info("/camera/depth/camera_info", time_s, DEPTH_FRAME, frame.camera)
+        recorder.info("/camera/color/camera_info", time_s, DEPTH_FRAME, raw, (0.3, 0, 0, 0, 0), frame.camera)
+        recorder.image("/camera/depth/image_raw", time_s, DEPTH_FRAME, as_units(frame.depth), "16UC1")
+        recorder.image(COLOR, time_s, DEPTH_FRAME, 255 - frame.color, "rgb8")
+        recorder.image("/camera/color/image_undistorted", time_s, DEPTH_FRAME, frame.color, "rgb8")
+    assert_same(dc.load(with_poses(recorder, frames).write(tmp_path)), frames, color_levels=0.01)
+
+
+def test_azure_kinects_depth_in_the_colour_cameras_view_is_preferred(tmp_path):
+    frames, recorder = room_frames(), Recorder("bag")
+    for frame in frames:
+        streams = {
+            ("depth_to_rgb", "rgb_camera_link"): (frame.depth, "32FC1"),
+            ("rgb", "rgb_camera_link"): (frame.color, "rgb8"),
+            ("depth", "depth_camera_link"): (frame.depth + 1, "32FC1"),
+            ("rgb_to_depth", "depth_camera_link"): (255 - frame.color, "rgb8"),
+        }
+        for (name, link), image in streams.items():
+            recorder.info(f"/k4a/{name}/camera_info", frame.timestamp, link, frame.camera)
+            recorder.image(f"/k4a/{name}/image_raw", frame.timestamp, link, *image)
+    capture = dc.load(with_poses(recorder, frames, "rgb_camera_link").write(tmp_path))
+    assert_same(capture, frames)
+    assert not capture.warnings

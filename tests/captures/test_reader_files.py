@@ -2,11 +2,15 @@
 
 import io
 import json
+import os
 import random
 import re
 import struct
+import subprocess
+import sys
 import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,11 +69,13 @@ def test_capital_extensions_and_a_macs_litter(name, tmp_path):
 
 
 @pytest.mark.parametrize("separator", [" ", ";"])
-def test_decimal_commas_are_named_and_not_guessed_at(separator, tmp_path):
-    path, _ = write_sample("folder", tmp_path, count=2)
+def test_decimal_commas_are_read_unless_there_are_decimal_points_too(separator, tmp_path):
+    path, frames = write_sample("folder", tmp_path, count=2)
     file = path / "poses.txt"
     file.write_text(file.read_text().replace(".", ",").replace(" ", separator))
-    with pytest.raises(dc.DepthcastError, match=r"poses\.txt, line 1: column 2 .*with a point"):
+    assert_same(dc.load(path), frames)
+    file.write_text(file.read_text().replace(",", ".", 1))
+    with pytest.raises(dc.DepthcastError, match=r"poses\.txt, line 1: column 3 .*with a point"):
         dc.load(path)
 
 
@@ -212,3 +218,11 @@ def test_a_time_that_is_none_is_not_passed_over(cell, message, tmp_path):
     (path / "odometry.csv").write_text((path / "odometry.csv").read_text().replace("100.0,", f"{cell},", 1))
     with pytest.raises(dc.DepthcastError, match=message):
         dc.load(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time are Linux's")
+def test_our_own_parsers_raise_only_clear_errors_within_caps_on_memory_and_time(tmp_path):
+    script = Path(__file__).with_name("fuzzing.py")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run([sys.executable, script, tmp_path], env=environment, capture_output=True, text=True)
+    assert re.fullmatch(r"[1-9]\d+ read, [1-9]\d+ refused\n", result.stdout), result.stderr

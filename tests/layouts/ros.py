@@ -14,6 +14,28 @@ DEPTH, COLOR = "/camera/depth/image_rect_raw", "/camera/color/image_raw"
 DEPTH_FRAME, COLOR_FRAME = "camera_depth_optical_frame", "camera_color_optical_frame"
 
 
+def rvl(depth):
+    """A pixel at a time, where the reader decodes whole arrays."""
+    nibbles, previous = [], 0
+
+    def put(number):
+        digits = [int(digit) for digit in reversed(f"{number:o}")]
+        nibbles.extend([digit + 8 for digit in digits[:-1]] + digits[-1:])
+
+    values, at = depth.ravel().tolist(), 0
+    while at < len(values):
+        start = next((index for index in range(at, len(values)) if values[index]), len(values))
+        end = next((index for index in range(start, len(values)) if not values[index]), len(values))
+        put(start - at)
+        put(end - start)
+        for value in values[start:end]:
+            put(2 * (value - previous) if value >= previous else 2 * (previous - value) - 1)
+            previous = value
+        at = end
+    text = "".join(f"{nibble:x}" for nibble in nibbles)
+    return b"".join(struct.pack("<I", int(text[at : at + 8].ljust(8, "0"), 16)) for at in range(0, len(text), 8))
+
+
 class Recorder:
     """Collects messages, and writes them as "bag" (ROS 1), "db3" or "mcap"."""
 
@@ -69,19 +91,22 @@ class Recorder:
         pixels = np.frombuffer(data, np.uint8)
         self.add(topic, time_s, self.new("sensor_msgs/CompressedImage", self.header(time_s, frame), format, pixels))
 
-    def info(self, topic, time_s, frame, camera, distortion=(0, 0, 0, 0, 0)):
+    def info(
+        self, topic, time_s, frame, camera, distortion=(0, 0, 0, 0, 0), rectified=None, roi=(0, 0, 0, 0), binning=(0, 0)
+    ):
+        """`roi` is x, y, height and width."""
         matrices = (
             np.array(distortion, float),
             camera.K.ravel(),
             np.eye(3).ravel(),
-            np.c_[camera.K, [0, 0, 0]].ravel(),
+            np.c_[(rectified or camera).K, [0, 0, 0]].ravel(),
         )
-        region = self.new("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
-        fields = (self.header(time_s, frame), camera.height, camera.width, "plumb_bob", *matrices, 0, 0, region)
+        region = self.new("sensor_msgs/RegionOfInterest", *roi, False)
+        fields = (self.header(time_s, frame), camera.height, camera.width, "plumb_bob", *matrices, *binning, region)
         self.add(topic, time_s, self.new("sensor_msgs/CameraInfo", *fields))
 
     def camera(self, frames, depth_encoding="16UC1", namespace="/camera"):
-        """Raw images, or with "16UC1; compressedDepth" and "32FC1; compressedDepth", compressed ones."""
+        """Raw images, or compressed ones with a format such as "16UC1; compressedDepth rvl"."""
         depth, color = (topic.replace("/camera", namespace) for topic in (DEPTH, COLOR))
         for frame in frames:
             time_s, bgr = frame.timestamp, frame.color[..., ::-1]
@@ -96,8 +121,15 @@ class Recorder:
             scale, offset = 50_000.0, -999.0
             if depth_encoding.startswith("32"):
                 pixels = np.rint(scale / frame.depth + offset).astype(np.uint16)
-            packed = struct.pack("<iff", 0, scale, offset) + cv2.imencode(".png", pixels)[1].tobytes()
-            self.compressed(f"{depth}/compressedDepth", time_s, DEPTH_FRAME, depth_encoding, packed)
+            packed = struct.pack("<iff", 0, scale, offset)
+            if "tiff" in depth_encoding:
+                packed = cv2.imencode(".tiff", frame.depth, [cv2.IMWRITE_TIFF_COMPRESSION, 1])[1].tobytes()
+            elif "rvl" in depth_encoding:
+                packed += struct.pack("<II", *pixels.shape[::-1]) + rvl(pixels)
+            else:
+                packed += cv2.imencode(".png", pixels)[1].tobytes()
+            transport = "compressed" if "tiff" in depth_encoding else "compressedDepth"
+            self.compressed(f"{depth}/{transport}", time_s, DEPTH_FRAME, depth_encoding, packed)
             jpeg = cv2.imencode(".jpg", bgr, FINE_JPEG)[1].tobytes()
             self.compressed(f"{color}/compressed", time_s, color_frame, "rgb8; jpeg compressed bgr8", jpeg)
 

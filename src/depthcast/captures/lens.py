@@ -96,7 +96,7 @@ def _model(lens: Lens) -> tuple[Any, np.ndarray]:
     if not (np.abs(lens.distortion) < 1e9).all():
         raise InputError(f"The distortion {lens.distortion} is not finite. Mend the calibration.")
     model, count = (cv2.fisheye, 4) if lens.fisheye else (cv2, 8)
-    return model, np.array((*lens.distortion, *[0.0] * count)[:count])
+    return model, np.array((*lens.distortion, *[0.0] * count)[:count], float)
 
 
 @lru_cache(maxsize=64)

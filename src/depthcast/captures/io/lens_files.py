@@ -150,11 +150,12 @@ def _content(file: Entry) -> Any:
     for header, _ in lines_above(rows[0]):
         names = [re.sub(r"[\[(].*", "", name) for name in header.cells]
         if {"cx", "cy"} <= {field for (_, field), _ in _flattened(dict.fromkeys(names, 0))}:
-            if len(rows) > 1 and all(len(row.cells) <= 4 for row in rows) and len(rows[0].cells) < 4:
+            if len(rows) > 1 and (len(rows[0].cells) < 4 or as_number(rows[1].cells[0]) == 0):
                 break  # the line only describes a matrix, or one number a line
             if odd := next((row for row in rows if row.cells != rows[0].cells or len(row.cells) > len(names)), None):
                 raise InputError(f"{odd} is not the one row that {file.name}'s header names. Pass --intrinsics.")
-            return dict(zip(names, rows[0].cells, strict=False))
+            cells = [cell if (number := as_number(cell)) is None else number for cell in rows[0].cells]
+            return dict(zip(names, cells, strict=False))
     values = read_numbers(file, *_COUNTS)
     # ARKitScenes' order is width height fx fy cx cy, and shows in the principal point.
     if len(values) == 6 and (np.abs(2 * values[4:] - values[:2]) < 0.2 * values[:2]).all():
@@ -227,6 +228,8 @@ def _lens(fields: dict[str, Any], file: Entry) -> Lens:
     lens = replace(
         lens, size=whole_size(width, height, file) if width and height else lens.size, depth_scale=stated.depth_scale
     )
+    if not np.isfinite(lens.K).all():
+        raise InputError(f"{file}: the intrinsics {lens.K.ravel().tolist()} are not all finite. Mend them.")
     model = stated.distortion_model or str(stated.model)
     if stated.distortion is not None:
         return with_distortion(lens, model, stated.distortion.tolist(), file)

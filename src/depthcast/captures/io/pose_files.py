@@ -176,6 +176,13 @@ def _without_header(rows: list[Row], above: list[tuple[Row, bool]]) -> PoseFile:
         if width - 1 in _WIDTHS and all(re.search(r"\.[a-z]{3,4}$", row.cells[end], re.IGNORECASE) for row in rows):
             labels = [row.cells.pop(end) for row in rows]
             return replace(_without_header(rows, []), labels=labels)
+    if width == 9:  # a frame's number and a time: RTAB-Map puts the number last, and others first
+        table = np.array([row.numbers(9, "as the first pose has") for row in rows])
+        for end in (8, 0):
+            if re.fullmatch("[0-9]+", "".join(labels := [row.cells[end] for row in rows])) and len(set(labels)) == len(
+                rows
+            ):
+                return replace(_of_array(file, np.delete(table, end, axis=1)), labels=labels)
     meaning = "as the first pose has" if width in (4, *_WIDTHS) else _FORMS
     return _of_array(file, np.array([row.numbers(width if width in (4, *_WIDTHS) else 8, meaning) for row in rows]))
 

@@ -4,6 +4,7 @@ import codecs
 import csv
 import json
 import re
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -78,12 +79,14 @@ class Row:
 def as_number(cell: str) -> float | None:
     try:
         # Microsoft's C library prints infinity and NaN as 1.#INF and 1.#QNAN.
-        return float("nan") if "1.#" in cell else float(cell.replace("−", "-"))
+        return float("nan") if "1.#" in cell else float(unicodedata.normalize("NFKC", cell).replace("−", "-"))
     except ValueError:
         return None
 
 
 _COMMENT = re.compile(r"(^|\s)(#(?!DIV/0!|N/A|VALUE!|REF!|NUM!|NAME\?)|//).*")  # a spreadsheet's errors are no comments
+_WITH_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
+_WITH_POINT = re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][-+]?\d+)?")
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMAS = re.compile(r"\d,\d\S*\s+[-+]?\d")
 
@@ -115,13 +118,26 @@ def read_rows(file: Entry, *, tab_separated: bool = False) -> list[Row]:
 
     With `tab_separated`, each tab ends a cell, so that cells may be empty or hold blanks.
     """
-    rows = []
-    for line_number, line in enumerate(read_text(file).splitlines(), 1):
+    rows, text = [], read_text(file)
+    for line_number, line in enumerate(text.splitlines(), 1):
         if "#" in line or "//" in line:
             line = _COMMENT.sub("", line)
         if cells := _cells(line, tab_separated):
             rows.append(Row(file, line_number, cells))
+    if "," in text and any("," in cell for row in rows for cell in row.cells):
+        _remove_commas(rows)
     return rows
+
+
+def _remove_commas(rows: list[Row]) -> None:
+    """From numbers, if some number shows whether they mark decimals or thousands, and none shows the opposite."""
+    cells = [cell for row in rows for cell in row.cells]
+    marks_decimals = any(_WITH_COMMA.fullmatch(cell) and not _WITH_POINT.fullmatch(cell) for cell in cells)
+    marks_thousands = any("." in cell and _WITH_POINT.fullmatch(cell) for cell in cells)
+    if marks_decimals != marks_thousands:
+        form, grouping = (_WITH_COMMA, r"[.\s]") if marks_decimals else (_WITH_POINT, ",")
+        for row in rows:
+            row.cells[:] = [re.sub(grouping, "", c).replace(",", ".") if form.fullmatch(c) else c for c in row.cells]
 
 
 def starts_with(file: Entry, pattern: str) -> bool:
@@ -169,5 +185,7 @@ def read_columns(file: Entry, *needed: str) -> tuple[dict[str, int], list[Row]]:
             if twice := [name for name in needed if names.count(name) > 1]:
                 raise InputError(f"{row} names the column {twice[0]!r} twice. Remove one.")
             columns = {name: position for position, name in enumerate(names)}
-            return columns, [below for below in rows[start + 1 :] if below.cells != row.cells]
+            rows = [below for below in rows[start + 1 :] if below.cells != row.cells]
+            has_units = bool(rows) and not any(re.search(r"\d", cell) for cell in rows[0].cells)
+            return columns, rows[has_units:]
     raise InputError(f"{file} has no header line with the columns {', '.join(needed)}. Restore the header.")

@@ -5,6 +5,7 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -139,7 +140,8 @@ def read_cameras(path: str | os.PathLike[str]) -> list[tuple[str, Camera]]:
         if (pose := scene.pose(validated(_Frame, fields, where))) is None:
             raise InputError(f"{where} has no 'transform_matrix'. Add it.")
         with blaming(where), np.errstate(invalid="ignore"):
-            cameras.append((name, _lens(fields, where, None).camera(pose @ OPENCV_FROM_OPENGL)))
+            lens = replace(_lens(fields, where, None), distortion=(), fisheye=False)
+            cameras.append((name, lens.camera(pose @ OPENCV_FROM_OPENGL)))
     return cameras
 
 

@@ -77,7 +77,7 @@ class _Recording:
 def matches(root: Entry) -> bool:
     if root.is_file():
         return root.suffix in _SUFFIXES or root.name.endswith((".db3.zstd", ".mcap.zstd"))
-    return root.holds(r".*\.(bag|(mcap|db3)(\.zstd)?)") and not (root / "depth").is_folder()
+    return root.holds(r".*\.(bag|(mcap|db3)(\.\w+)?)") and not (root / "depth").is_folder()
 
 
 def read(root: Entry, options: Options) -> Listing:
