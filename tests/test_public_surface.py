@@ -93,7 +93,9 @@ def outputs(run, folder):
         yield from keys_of(fitted.info, f"info({method})", levels=2)
 
 
-def test_nothing_that_was_public_is_gone(cli, tmp_path):
+def test_nothing_that_was_public_is_gone(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("depthcast.scoring.statistics.LEAST_VENUES", 1, raising=False)  # to keep the study tiny
+
     def run(*words):
         result = cli(*words)
         assert result.code == 0, result.err
