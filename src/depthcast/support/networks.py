@@ -1,9 +1,11 @@
 """Networks as ONNX files, each with a JSON record of what it takes and how it was trained."""
 
+import ctypes
 import io
 import json
 import os
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,17 @@ from depthcast.support.errors import InputError, LimitError
 
 RECORD_KEY = "depthcast"
 MAX_MODEL_BYTES = 64 * 2**20
+_SESSIONS: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _abandon_sessions() -> None:
+    """A forked child would wait for ever on a session's threads if it closed one, so it never does."""
+    for session in _SESSIONS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 def read_model_file(path: Path, cure: str) -> bytes:
@@ -34,6 +47,7 @@ def open_session(file: bytes, threads: int) -> tuple[Any, dict[str, Any]]:
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # our kernels want those cores
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    _SESSIONS.add(session)
     return session, json.loads(session.get_modelmeta().custom_metadata_map[RECORD_KEY])
 
 
