@@ -1,0 +1,1 @@
+"""`scene.clean`: depth on the grid of a frame's photo."""
