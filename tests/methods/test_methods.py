@@ -167,7 +167,7 @@ def test_odd_sizes_and_frames_with_parts_missing(method, size):
         ({"frames": []}, "no frames"),
         ({"frames": [camera_at()]}, "not a Camera"),
         ({"frames": "scan/"}, "depthcast.load"),
-        ({"frames": [frame_of(camera_at())] * 257}, "at most 256"),
+        ({"frames": [frame_of(camera_at())] * 257, "method": "cache"}, "at most 256"),
         ({"frames": [dc.Frame(camera=camera_at(), depth=np.full((48, 64), np.nan))]}, "valid depth"),
     ],
 )

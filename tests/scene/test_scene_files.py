@@ -15,6 +15,7 @@ from depthcast.methods.auto.features import FIRST_FEATURES, Features
 from depthcast.methods.auto.surfels import surfels_of
 from depthcast.scene import file as scene_file
 from depthcast.scene.scene import gaussians_of, views_of
+from depthcast.support import archives
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "scenes"
@@ -137,7 +138,7 @@ def test_a_newer_format_an_object_array_and_an_oversized_file_are_refused(saved,
     )
     with pytest.raises(dc.DepthcastError, match="Upgrade"):
         dc.load_scene(saved)
-    monkeypatch.setattr(scene_file, "MAX_SCENE_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_SCENE_BYTES", 1000)
     with pytest.raises(dc.DepthcastError, match="limit"):
         dc.load_scene(saved)
 

@@ -2,15 +2,22 @@
 
 import copy
 import io
+import math
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View
+from depthcast.mapping.keyframes import Keyframes
+from depthcast.methods.intake import checked_frame
 from depthcast.methods.interface import State
 from depthcast.methods.prediction import Prediction
 from depthcast.methods.settings import checked_settings
@@ -23,10 +30,15 @@ from depthcast.splat.ttt import Progress
 from depthcast.support.atomic import atomic_file
 from depthcast.support.costs import peak_memory_mb
 from depthcast.support.errors import InputError
+from depthcast.support.limits import within_memory
+
+if TYPE_CHECKING:
+    from depthcast.mapping.mesh import Mesh
 
 PathLike = str | os.PathLike[str]
 
 
+@within_memory("The fit")
 def fit(
     frames: Iterable[Frame],
     method: str = DEFAULT,
@@ -50,7 +62,7 @@ def fit(
     """Fit a scene to posed RGB-D frames. A setting left as None takes the default given here.
 
     Args:
-        frames: Up to 256 frames, at least one with depth.
+        frames: At least one with depth. "auto" reads any number, once; the other methods take up to 256.
         method: "auto" is the most accurate, and has error bars. The others follow the CAJU-3D reports exactly.
         steps: Of test-time training, for "ttt" and "core-b": 100.
         device: Where Gaussians are trained and rendered: "cpu", or "cuda".
@@ -81,6 +93,7 @@ def fit(
     return Scene(state)
 
 
+@within_memory("Opening the scene")
 def load_scene(path: PathLike, *, device: Device = "cpu") -> "Scene":
     """Open a file that `Scene.save` wrote, in this release or an earlier one."""
     if checked_settings(device=device).device == "cuda":
@@ -95,18 +108,48 @@ class Scene:
     """
 
     def __init__(self, state: State) -> None:
-        self._state, self._adding = state, threading.Lock()
+        self._state = state
+        self._adding: dict[int, threading.Lock] = {}
 
+    @within_memory("The prediction")
     def predict(self, camera: Camera) -> Prediction:
         if not isinstance(camera, Camera):
             raise InputError(f"A query is a depthcast.Camera, not a {type(camera).__name__}. Of a frame, pass .camera.")
         return self._state.predict(camera)
 
+    @within_memory("Adding the frame")
     def add(self, frame: Frame) -> None:
         """Take one more frame. To stay within the memory budget, the frames most like another are dropped."""
-        with self._adding:
+        with self._adding.setdefault(os.getpid(), threading.Lock()):  # a forked child may inherit one that is held
             self._state = self._state.added(frame)
 
+    @within_memory("The test of space")
+    def occupancy(self, points: ArrayLike, radius: float = 0.0) -> np.ndarray:
+        """(N,) int8 for (N, 3) points in the world, as in ROS: 0 is free, 100 occupied and -1 unknown.
+
+        A point is free only if the whole ball of `radius` metres about it is. It is occupied if a surface passes
+        through that ball, or within the surface's own error.
+        """
+        if not isinstance(radius, Real) or not 0 <= radius < math.inf:
+            raise InputError(f"The radius is {radius!r}. Give a finite number of metres, 0 or more.")
+        return self._state.occupancy(_checked_points(points), float(radius))
+
+    @within_memory("Locating the frame")
+    def locate(self, frame: Frame) -> Camera:
+        """The frame's camera, aligned to the scene. `frame.camera` is the first guess."""
+        from depthcast.tracking.locate import locate
+
+        return locate(self._state.keyframes.views, checked_frame(frame))
+
+    @within_memory("The mesh")
+    def mesh(self) -> "Mesh":
+        """The measured surface as triangles, with a colour and an error in metres at each vertex."""
+        from depthcast.mapping.mesh import mesh_of
+
+        state = self._state
+        return mesh_of(state.keyframes.views, state.surface_error)
+
+    @within_memory("Saving the scene")
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one self-contained file, atomically. By custom its name ends in .depthcast."""
         with atomic_file(Path(path), overwrite=overwrite) as file:
@@ -115,7 +158,7 @@ class Scene:
     @property
     def warnings(self) -> list[str]:
         """What looked wrong with the frames, or went wrong in the fit."""
-        return list(self._state.log.warnings)
+        return self._state.warnings
 
     @property
     def info(self) -> dict[str, Any]:
@@ -123,6 +166,7 @@ class Scene:
         state = self._state
         return copy.deepcopy(vars(state.log)) | {
             "settings": state.settings.model_dump(mode="json"),
+            "warnings": state.warnings,
             "frames": [view.name for view in state.views],
         }
 
@@ -132,12 +176,28 @@ class Scene:
         return _received, (file.getvalue(), state.settings.device)
 
 
+def _checked_points(points: ArrayLike) -> np.ndarray:
+    try:
+        points_m = np.array(points, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise InputError("points is not an array of numbers. Pass (N, 3) positions in metres.") from None
+    if points_m.shape[1:] != (3,) and points_m.shape != (0,):
+        raise InputError(f"points has the shape {points_m.shape}. Pass (N, 3) positions in metres.")
+    if not np.isfinite(points_m).all():
+        raise InputError("points holds values that are not finite. Leave those points out.")
+    return points_m.reshape(-1, 3)
+
+
 def _received(data: bytes, device: Device) -> Scene:
     return Scene(read_state(io.BytesIO(data), device))
 
 
 def views_of(scene: Scene) -> list[View]:
     return list(scene._state.views)
+
+
+def keyframes_of(scene: Scene) -> Keyframes:
+    return scene._state.keyframes
 
 
 def gaussians_of(scene: Scene) -> Gaussians:

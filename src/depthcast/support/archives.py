@@ -8,14 +8,17 @@ from typing import IO
 
 import numpy as np
 
+from depthcast.support.errors import LimitError
+from depthcast.support.limits import MAX_SCENE_BYTES
+
 Members = Mapping[str, np.ndarray | bytes | None]  # None is left out
 
 
 def write_archive(file: IO[bytes], members: Members) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, value in members.items():
             if isinstance(value, bytes):
-                archive.writestr(name, value)
+                archive.writestr(name, value, zipfile.ZIP_STORED if name.endswith((".png", ".jpg")) else None)
             elif value is not None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.ascontiguousarray(value), (1, 0), allow_pickle=False)
@@ -25,7 +28,14 @@ class Archive:
     def __init__(self, file: IO[bytes]) -> None:
         self._zip = zipfile.ZipFile(file)
         self._names = set(self._zip.namelist())
-        self.unpacked_bytes = sum(member.file_size for member in self._zip.infolist())
+        self._unpacked_bytes = 0
+        self.count_unpacked(sum(member.file_size for member in self._zip.infolist()))
+
+    def count_unpacked(self, size: int) -> None:
+        """Call it before decoding a member that grows."""
+        self._unpacked_bytes += size
+        if self._unpacked_bytes > MAX_SCENE_BYTES:
+            raise LimitError(f"it unpacks to over the limit of {MAX_SCENE_BYTES >> 30} GiB. Fit a smaller scene.")
 
     def __contains__(self, name: str) -> bool:
         return name in self._names or f"{name}.npy" in self._names

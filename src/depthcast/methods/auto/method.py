@@ -1,60 +1,110 @@
 """`auto` as a method: the views that a scene keeps, and their calibration."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, capped_size, view_of, with_photo
+from depthcast.mapping.keyframes import FIT_PATIENCE, KEPT_WHOLE, Keyframes
+from depthcast.mapping.stored import keyframe_members, read_keyframes
 from depthcast.methods.auto import predictor
 from depthcast.methods.auto.calibration import Calibration
+from depthcast.methods.auto.dispute import widened
 from depthcast.methods.auto.model import SHIPPED, AutoModel, auto_model_from, load_auto_model
-from depthcast.methods.intake import VIEW_BYTES_A_PIXEL, Arrival, Intake
+from depthcast.methods.auto.recalibration import Schedule, Snapshot
+from depthcast.methods.intake import (
+    VIEW_BYTES_A_PIXEL,
+    checked_frame,
+    repeats_warning,
+    require_depth_to_add,
+    require_room,
+    require_some_depth,
+)
 from depthcast.methods.interface import Log, Method, Model, State
 from depthcast.methods.prediction import Prediction
 from depthcast.methods.settings import Settings
 from depthcast.splat.ttt import Progress
 from depthcast.support.archives import Archive, Members
 from depthcast.support.costs import timed
-from depthcast.support.threads import parallel_map
+from depthcast.support.limits import MAX_KEYFRAMES
+from depthcast.support.threads import parallel_map, thread_count
 
 STORED_PIXELS = 640 * 480
+_CALIBRATION_IN_FRAMES = 30  # its part of the progress
 _MODEL_MEMBER = "auto/model.onnx"
 # Format 1 stored even the shipped network. Such a scene now gets the one that ships today.
 _FIRST_SHIPPED_SHA256 = "82fbd8a4ac7592d62d505b67af8d23d7e249fca1814e91684c41bb13835d8d9d"
 
 
 class Auto(Method):
+    max_frames = None
+
     def fit(
         self, frames: Iterable[Frame], settings: Settings, supplied: Mapping[str, Any], progress: Progress | None
     ) -> State:
-        log, model = Log(), load_auto_model()
-        arrivals, log.warnings = _intake(settings).take(frames)
-        views = [arrival.view for arrival in arrivals if arrival.view.depth_m.any()]
+        log, model, keyframes, sample = Log(), load_auto_model(), Keyframes(), _Sample()
+        length = len(frames) if isinstance(frames, Sized) else 0
         with timed(log.costs, "encode_s"):
-            parallel_map(predictor.working_surfels, views[: 4 * predictor.VIEWS_A_QUERY])
+            for view, notes in _arrivals(frames, settings):
+                sample, log.warnings = sample.with_view(keyframes.seen, view), log.noting(notes).warnings
+                keyframes = keyframes.with_view(view, FIT_PATIENCE).within(partial(_share, settings))
+                if progress and length:
+                    progress(keyframes.seen, length + _CALIBRATION_IN_FRAMES)
+            keyframes = keyframes.settled().within(partial(_share, settings))
+            require_some_depth(keyframes.seen, bool(keyframes.kept))
+            parallel_map(predictor.working_surfels, keyframes.views[: predictor.VIEWS_A_QUERY])
+        log.warnings[:0] = repeats_warning(keyframes.repeats, keyframes.seen)
+        if keyframes.evicted:
+            log.warnings.append(
+                f"The scene is full at {len(keyframes.kept):,} keyframes, so it dropped the {keyframes.evicted:,} most "
+                "like another. If parts are missing, raise memory_budget_mb, lower the resolution, or fit in parts."
+            )
+
+        def on_calibration(done: int, total: int) -> None:
+            if progress:
+                progress(length + _CALIBRATION_IN_FRAMES * done // total, length + _CALIBRATION_IN_FRAMES)
+
         with timed(log.costs, "calibrate_s"):
-            return _calibrated(model, views, settings, log, progress)
+            calibration = predictor.calibrated(model, keyframes.views, on_calibration)
+        on_calibration(1, 1)
+        return _state(settings, log, model, keyframes, sample, calibration)
 
     def load(self, archive: Archive, views: list[View], settings: Settings, log: Log) -> State:
         model = auto_model_from(archive.read(_MODEL_MEMBER), "its network") if _MODEL_MEMBER in archive else None
         if model is None or model.sha256 == _FIRST_SHIPPED_SHA256:
             model = load_auto_model(SHIPPED)
-        if not all(view.depth_m.any() for view in views):
-            raise ValueError("a view has no depth")
-        cache = _cache_folder(model)
+        keyframes, cache = read_keyframes(archive, views), _cache_folder(model)
         if f"{cache}/gains" not in archive:
-            return _calibrated(model, views, settings, log)
+            return _state(settings, log, model, keyframes, _Sample(), predictor.calibrated(model, views))
         curves = asdict(Calibration.of([])).items()
         calibration = Calibration(*(archive.array(f"{cache}/{name}", np.float64, *a.shape) for name, a in curves))
-        return AutoState(settings, views, log, model, calibration)
+        return _state(settings, log, model, keyframes, _Sample(), calibration)
 
     def model(self) -> Model:
         model = load_auto_model()
         return Model(model.sha256, model.venues)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Depth images as they came, evenly from a stream of any length."""
+
+    views: Mapping[int, View] = field(default_factory=dict)
+    stride: int = 1
+
+    def with_view(self, number: int, view: View) -> "_Sample":
+        if number % self.stride:
+            return self
+        stride = self.stride * (1 if len(self.views) < KEPT_WHOLE else 2)
+        views = {**self.views, number: View(view.camera, view.depth_m, name=view.name)}
+        return _Sample({at: each for at, each in views.items() if at % stride == 0}, stride)
 
 
 @dataclass(eq=False)
@@ -62,45 +112,99 @@ class AutoState(State):
     settings: Settings
     views: Sequence[View]
     log: Log
-    model: AutoModel
-    calibration: Calibration
+    _model: AutoModel
+    _keyframes: Keyframes
+    _sample: _Sample
+    _schedule: Schedule
+    _process: int = field(default_factory=os.getpid)
+    of_bad_frames = "Such a frame has no say in the scene."
+
+    @property
+    def keyframes(self) -> Keyframes:
+        return self._keyframes
+
+    @property
+    def raw_views(self) -> Mapping[int, View]:
+        return self._sample.views
+
+    @property
+    def model(self) -> AutoModel:
+        """Opened anew in a forked child."""
+        return auto_model_from(self._model.file, "the scene's network") if self._process != os.getpid() else self._model
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._schedule.current.calibration(self.model)
+
+    @property
+    def surface_error(self) -> float:
+        return float(self.calibration.surface_error[0])
 
     def predict(self, query: Camera) -> Prediction:
-        return predictor.predict(self.model, self.views, self.calibration, query)
+        prediction = predictor.predict(self.model, self.views, self.calibration, query)
+        if self._schedule.upcoming:
+            self._schedule.upcoming.start(self.model)
+        return widened(prediction, query, self.keyframes.disputed) if self.keyframes.disputed else prediction
 
     def added(self, frame: Frame) -> State:
-        arrival, dropped = _intake(self.settings).take_one(frame, self.views)
-        views = [*(view for index, view in enumerate(self.views) if index not in dropped), arrival.view]
-        return replace(self, views=views, calibration=predictor.calibrated(self.model, views))
+        view, notes = _arrival(self.settings, frame)
+        require_depth_to_add(view)
+        keyframes = self.keyframes.with_view(view).within(partial(_share, self.settings))
+        # A fixed camera repeats its pose, and is no capture that lacks poses.
+        moved = not np.array_equal(view.camera.world_from_camera, self.views[-1].camera.world_from_camera)
+        return replace(
+            self,
+            views=keyframes.views,
+            log=self.log.noting(notes),
+            _keyframes=keyframes,
+            _sample=self._sample.with_view(self.keyframes.seen, view) if moved else self._sample,
+            _schedule=self._schedule if keyframes.held else self._schedule.after(keyframes),
+        )
 
     def members(self) -> Members:
-        cache = asdict(self.calibration)
+        cache = {f"{_cache_folder(self.model)}/{name}": array for name, array in asdict(self.calibration).items()}
         own_model = self.model.file if self.model.sha256 != load_auto_model(SHIPPED).sha256 else None
-        return {_MODEL_MEMBER: own_model} | {f"{_cache_folder(self.model)}/{name}": a for name, a in cache.items()}
+        return {_MODEL_MEMBER: own_model, **keyframe_members(self.keyframes), **cache}
 
 
-def _calibrated(
-    model: AutoModel, views: list[View], settings: Settings, log: Log, progress: Progress | None = None
+def _state(
+    settings: Settings, log: Log, model: AutoModel, keyframes: Keyframes, sample: _Sample, calibration: Calibration
 ) -> AutoState:
     log.models["auto"] = {"sha256": model.sha256}
-    return AutoState(settings, views, log, model, predictor.calibrated(model, views, progress))
+    schedule = Schedule(Snapshot(calibration=calibration), None, keyframes.seen)
+    return AutoState(settings, keyframes.views, log, model, keyframes, sample, schedule)
 
 
 def _cache_folder(model: AutoModel) -> str:
     return f"cache/{predictor.CACHE_REVISION}-{model.sha256[:12]}"
 
 
-def _intake(settings: Settings) -> Intake:
-    return Intake(settings, _arrival_of, _bytes_of)
+def _arrivals(frames: Iterable[Frame], settings: Settings) -> Iterator[tuple[View, Sequence[str]]]:
+    """Each frame is read once. A capture's are decoded on all threads, a few at a time."""
+    if not isinstance(frames, Capture):
+        yield from (_arrival(settings, frame) for frame in frames)
+        return
+    indices, batch = range(len(frames)), 4 * thread_count()
+    for start in indices[::batch]:
+        yield from parallel_map(lambda index: _arrival(settings, frames[index]), indices[start : start + batch])
 
 
-def _arrival_of(frame: Frame, settings: Settings) -> Arrival:
-    view = with_photo(view_of(frame, settings.resolution or capped_size(frame.camera, STORED_PIXELS)), frame)
-    return Arrival(view, view)
+def _arrival(settings: Settings, frame: Frame) -> tuple[View, Sequence[str]]:
+    size = settings.resolution or capped_size(checked_frame(frame).camera, STORED_PIXELS)
+    view = with_photo(view_of(checked_frame(frame), size), frame)
+    require_room("One frame alone", _mb(view), settings)
+    return view, frame.notes
 
 
-def _bytes_of(view: View, settings: Settings) -> int:
-    return view.depth_m.size * VIEW_BYTES_A_PIXEL + 60 * min(view.depth_m.size, predictor.WORKING_PIXELS * 5 // 4)
+def _mb(view: View) -> float:
+    """What a view is charged, with its part in the work of queries and saving: about three times what it holds."""
+    size, photo = view.depth_m.size, len(view.photo.jpeg) if view.photo else 0
+    working = VIEW_BYTES_A_PIXEL * size + 60 * min(size, predictor.WORKING_PIXELS * 5 // 4)
+    return (max(working, 64 * min(size, STORED_PIXELS)) + 3 * photo) / 2**20
+
+
+def _share(settings: Settings, view: View) -> float:
+    return max(_mb(view) / settings.memory_budget_mb, 1 / MAX_KEYFRAMES)
 
 
 AUTO = Auto()

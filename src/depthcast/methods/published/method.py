@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of, with_photo
+from depthcast.mapping.keyframes import FIT_PATIENCE, Keyframes
+from depthcast.mapping.selection import typical_error
 from depthcast.methods.intake import VIEW_BYTES_A_PIXEL, Arrival, Intake
 from depthcast.methods.interface import Log, Method, State
 from depthcast.methods.prediction import Prediction
@@ -116,6 +118,19 @@ class PublishedState(State):
     log: Log
     owned: OwnedGaussians | None = None
     fusion: Fusion | None = None
+    of_bad_frames = "This method uses every frame that it is given: leave such frames out, or use auto."
+
+    @cached_property
+    def keyframes(self) -> Keyframes:
+        return reduce(partial(Keyframes.with_view, patience=FIT_PATIENCE), self.views, Keyframes()).settled()
+
+    @property
+    def raw_views(self) -> Mapping[int, View]:
+        return dict(enumerate(self.views, max(self.keyframes.seen - len(self.views), 0)))
+
+    @cached_property
+    def surface_error(self) -> float:
+        return typical_error(self.keyframes.views)
 
     def predict(self, query: Camera) -> Prediction:
         costs: dict[str, float] = {}
@@ -143,12 +158,14 @@ class PublishedState(State):
     def added(self, frame: Frame) -> State:
         arrival, dropped = self.method.intake(self.settings).take_one(frame, self.views)
         views = [*(view for index, view in enumerate(self.views) if index not in dropped), arrival.view]
-        log, owned = self.log.copy(), self.owned
+        log, owned = self.log.copy().noting(frame.notes), self.owned
         if owned is not None:
             owned, steps = owned.with_arrival(arrival, views, dropped), round(_STEPS_AN_ADD * self.settings.steps)
             owned = self.method.refined(owned, views, steps, self.settings, log)
             log.lift_version, log.costs = LIFT_VERSION, dict(self.log.costs)
-        return replace(self, views=views, log=log, owned=owned)
+        state, keyframes = replace(self, views=views, log=log, owned=owned), self.keyframes.with_view(arrival.view)
+        state.keyframes = keyframes.within(lambda view: 1 / (len(views) + 0.5))
+        return state
 
     def members(self) -> Members:
         return {} if self.owned is None else self.owned.members()

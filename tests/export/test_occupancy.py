@@ -1,0 +1,71 @@
+"""The 2D map, read back as ROS's map server reads it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+from analytic import camera_at, plane_depth, world_rays
+from PIL import Image
+
+import depthcast as dc
+from depthcast.export.occupancy import write_occupancy_map
+from depthcast.mapping.upright import up_of
+from depthcast.scene.scene import views_of
+
+
+def hall(rotvec=(0, 0, 0), roll=0.0):
+    """In a frame with y down: a floor at y = 1, a wall at z = 4, and a panel at z = 2.5 from x = 0.3 to 0.8."""
+    turn, frames = camera_at(rotvec=rotvec).world_from_camera, []
+    for yaw in (-0.7, -0.35, 0, 0.35, 0.7):
+        steps = (camera_at(rotvec=each).world_from_camera for each in ((0, yaw, 0), (-0.25, 0, 0), (0, 0, roll)))
+        camera = replace(camera_at(size=(96, 72)), world_from_camera=np.linalg.multi_dot(list(steps)))
+        floor, wall, panel = (
+            plane_depth(camera, *plane) for plane in (((0, 1, 0), 1), ((0, 0, 1), 4), ((0, 0, 1), 2.5))
+        )
+        panel[np.abs(world_rays(camera)[..., 0] * panel - 0.55) > 0.25] = -1
+        depth_m = np.where(np.array([floor, wall, panel]) > 0, [floor, wall, panel], np.inf).min(0)
+        frames.append(
+            dc.Frame(camera=replace(camera, world_from_camera=turn @ camera.world_from_camera), depth=depth_m)
+        )
+    return dc.fit(frames, "reproject"), turn[:3, :3]
+
+
+def read_map(path):
+    record = yaml.safe_load(path.read_text("utf-8"))
+    chance = 1 - np.array(Image.open(path.parent / record["image"]))[::-1] / 255
+    states = np.select([chance > record["occupied_thresh"], chance < record["free_thresh"]], [100, 0], -1)
+    return lambda *at: states[tuple(((np.array(at) - record["origin"][:2]) / record["resolution"]).astype(int)[::-1])]
+
+
+@pytest.mark.parametrize("rotvec", [(-np.pi / 2, 0, 0), (np.pi, 0, 0), (0, 0, 0), (0.5, 0, 0)], ids=str)
+def test_the_map_is_seen_from_above_whichever_way_is_up(rotvec, tmp_path):
+    assert "heights -0.8" in write_occupancy_map(hall(rotvec)[0], tmp_path / "größe: 1.yaml")
+    state_at = read_map(tmp_path / "größe: 1.yaml")
+    places = [(0.55, 2.49), (-0.55, 2.49), (0.7, 3.3), (-0.7, 3.3), (-0.7, 3.99)]
+    assert [state_at(*place) for place in places] == [100, 0, -1, 0, 100]
+
+
+@pytest.mark.parametrize("roll", [np.pi / 2, -np.pi / 2])
+def test_up_is_found_for_a_phone_held_upright(roll):
+    scene, turn = hall((np.pi, 0, 0), roll)
+    np.testing.assert_allclose(up_of(views_of(scene)), turn @ (0, -1, 0), atol=1e-9)
+
+
+def test_a_band_is_honoured_and_bad_requests_leave_nothing(tmp_path):
+    scene, path = hall((-np.pi / 2, 0, 0))[0], tmp_path / "map.yaml"
+    for options, message in (
+        ({"heights_m": (5, 6)}, "miss the scene"),
+        ({"heights_m": (0, -1)}, "lower first"),
+        ({"cell_m": 0.001}, "limit"),
+        ({"cell_m": 0}, "cells"),
+        ({"up": "-z"}, "no floor"),
+    ):
+        with pytest.raises(dc.DepthcastError, match=message):
+            write_occupancy_map(scene, path, **options)
+    path.with_suffix(".pgm").write_text("mine")
+    with pytest.raises(dc.DepthcastError, match="already exists"):
+        write_occupancy_map(scene, path)
+    assert [each.name for each in tmp_path.iterdir()] == ["map.pgm"]
+    write_occupancy_map(scene, path, heights_m=(-1.05, -0.9), up="z", overwrite=True)
+    assert read_map(path)(-0.55, 2.49) == 100

@@ -1,0 +1,84 @@
+"""A scene across threads and processes, and at the end of its memory."""
+
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import depthcast as dc
+from depthcast.methods.auto import predictor
+from depthcast.synthetic.capture import GeneratedCapture
+
+
+@pytest.fixture(scope="module")
+def frames():
+    return GeneratedCapture(3, 30, (32, 24), layout="room", sensor="exact", pace=0.5)[:]
+
+
+def test_every_frame_arrives_and_each_prediction_sees_one_whole_state(frames):
+    query, alone, shared = frames[4].camera, dc.fit(frames[:8]), dc.fit(frames[:8])
+    states = [alone.predict(query).depth]
+    for frame in frames[8:14]:
+        alone.add(frame)
+        states.append(alone.predict(query).depth)
+    with ThreadPoolExecutor(3) as pool:
+        seen = [pool.submit(shared.predict, query) for _ in range(6)]
+        for frame in frames[8:14]:
+            shared.add(frame)
+        assert all(any(np.array_equal(each.result().depth, state) for state in states) for each in seen)
+        list(pool.map(shared.add, frames[14:26]))
+    assert sorted(shared.info["frames"]) == [frame.name for frame in frames[:26]]
+
+
+def test_add_never_calibrates_and_predict_seldom_does(frames, monkeypatch):
+    scene, calls, calibrated = dc.fit(frames[:7]), [], predictor.calibrated
+    monkeypatch.setattr(predictor, "calibrated", lambda *given: calls.append(len(given[1])) or calibrated(*given))
+    for frame in frames[7:16]:
+        scene.add(frame)
+    assert calls == []
+    for frame in frames[16:23]:
+        scene.add(frame)
+        scene.predict(frame.camera)
+    assert calls[0] == 15 and len(calls) <= 2
+
+
+def test_a_pickled_scene_predicts_the_same(frames):
+    scene = dc.fit(frames[:3])
+    scene.add(frames[3])
+    sent, kept = (each.predict(frames[5].camera) for each in (pickle.loads(pickle.dumps(scene)), scene))
+    assert np.array_equal(sent.depth, kept.depth) and np.array_equal(sent.uncertainty, kept.uncertainty)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and limits its address space")
+def test_a_fork_after_predict_works_and_running_out_of_memory_is_a_clear_error():
+    code = """
+import os, resource, sys, numpy as np, psutil, depthcast as dc
+from depthcast.synthetic.capture import GeneratedCapture
+frames = GeneratedCapture(3, 17, (32, 24), layout="room", sensor="exact", pace=0.5)[:]
+scene = dc.fit(frames[:7])
+for frame in frames[7:16]:
+    scene.add(frame)
+depth = scene.predict(frames[16].camera).depth  # starts a calibration in the background
+if not os.fork():
+    same = np.array_equal(scene.predict(frames[16].camera).depth, depth)
+    scene.add(frames[16])
+    sys.exit(not same)
+print(os.wait()[1])
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28, -1))
+try:
+    scene.occupancy(np.broadcast_to(0.0, (10**8, 3)))
+except dc.DepthcastError as error:
+    print(error)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", code],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env=os.environ | {"DEPTHCAST_THREADS": "2"},
+    )
+    assert run.stdout.startswith("0\nThe test of space ran out of memory") and run.returncode == 0, run.stderr
