@@ -141,6 +141,14 @@ class Scene:
 
         return locate(self._state.keyframes.views, checked_frame(frame))
 
+    @within_memory("Cleaning the frame")
+    def clean(self, frame: Frame) -> Prediction:
+        """Depth on the grid of the frame's photo: from its own depth if it has any, the photo, and the scene."""
+        from depthcast.methods.clean.clean import cleaned
+
+        state = self._state
+        return cleaned(checked_frame(frame), state.predict, state.keyframes.views)
+
     @within_memory("The mesh")
     def mesh(self) -> "Mesh":
         """The measured surface as triangles, with a colour and an error in metres at each vertex."""
