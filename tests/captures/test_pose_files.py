@@ -87,6 +87,15 @@ def test_a_header_that_is_not_understood_is_an_error(header, message, folder):
         dc.load(folder)
 
 
+@pytest.mark.parametrize(
+    "comment", ["The order is time x y z qw qx qy qz (camera to world)", "time [x y z] [qw qx qy qz]"]
+)
+def test_names_among_other_words_in_a_comment(comment, folder):
+    rows = [words([cells(index)[name] for name in ("t", "x", "y", "z", "qw", "qx", "qy", "qz")]) for index in range(4)]
+    save_text(folder / "poses.txt", [f"# {comment}", *rows])
+    assert_read(folder)
+
+
 def test_frames_that_a_table_does_not_name_are_counted(folder):
     save_text(folder / "pose.txt", ["image x y z qx qy qz qw", tum_line("rgb_2.png", POSES[2])])
     capture = dc.load(folder)

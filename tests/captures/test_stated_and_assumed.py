@@ -129,6 +129,15 @@ def test_frames_that_have_a_pose_and_no_images_are_counted(name, files, frame, t
     assert (capture.skipped, capture.counts["dropped_frames"]) == ([(frame, "its images are missing")], 1)
 
 
+def test_an_exr_file_that_holds_only_a_region(tmp_path):
+    exr, depth_m = pytest.importorskip("OpenEXR"), FRAMES[0].depth
+    (data_sets.write_folder(FRAMES[:1], tmp_path) / "depth/depth_000.png").unlink()
+    windows = {"displayWindow": ((0, 0), (63, 47)), "dataWindow": ((10, 5), (49, 39))}
+    header = {"type": exr.scanlineimage} | {name: tuple(map(np.int32, box)) for name, box in windows.items()}
+    exr.File(header, {"Z": depth_m[5:40, 10:50].copy()}).write(str(tmp_path / "depth/0.exr"))
+    np.testing.assert_array_equal(dc.load(tmp_path).depth(0), np.pad(depth_m[5:40, 10:50], ((5, 8), (10, 14))))
+
+
 def test_a_photos_own_bytes_are_given_only_where_they_show_the_same(tmp_path):
     path, _ = write_sample("folder", tmp_path)
     assert dc.load(path).photo_bytes(1) == (path / "color/rgb_1.png").read_bytes()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.captures.io.text import Row
+from depthcast.captures.io.text import Row, as_number
 from depthcast.captures.lens import Lens
 from depthcast.geometry.rigid import pose_of, pose_of_values
 from depthcast.support.errors import InputError
@@ -79,10 +79,9 @@ def _column(index: int, name: str) -> _Column:
     return _Column(index, tuple(w for w in words if not w.isdigit()), "".join(filter(str.isdigit, words)), unit)
 
 
-def names_pose_parts(cells: list[str]) -> bool:
-    """Whether a line is meant as the header of a table of poses."""
-    columns = [_column(index, name) for index, name in enumerate(cells[:200])]
-    return sum(bool(each.part and each.words) or each.part.isalpha() or _is_angle(each) for each in columns) >= 5
+def names_pose_part(name: str) -> bool:
+    column = _column(0, name)
+    return bool(column.part and column.words) or column.part.isalpha() or _is_angle(column)
 
 
 def _is_angle(column: _Column) -> bool:
@@ -126,8 +125,9 @@ class PoseTable:
         """As stored, and how many make a second if the header says."""
         found = [c for c in self._columns if not c.part and (_TIME & set(c.words) or (c.unit and not c.words))]
         found = [c for c in found if "stamp" in c.words] or found  # a ROS message's own, and not when it was logged
-        if not found:
-            return None
+        found = [c for c in found if set(c.words) <= _TIME] or found  # and not an exposure_time
+        if not found or (as_number(self._rows[0].cell(found[0].index)) is None and self.labels()):
+            return None  # dates, say, which the labels make needless
         if [_PER_SECOND.get(column.unit) for column in found] == [1, 1e9]:
             seconds, rest = self._values(found).T
             if not (rest >= 1e9).any():

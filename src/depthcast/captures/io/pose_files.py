@@ -10,7 +10,7 @@ import numpy as np
 from depthcast.captures.io import colmap
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.images import read_npy
-from depthcast.captures.io.pose_columns import UNITS, PoseTable, names_pose_parts
+from depthcast.captures.io.pose_columns import UNITS, PoseTable, names_pose_part
 from depthcast.captures.io.text import Row, as_number, data_rows, lines_above, read_json_value, read_rows
 from depthcast.captures.lens import Lens
 from depthcast.geometry.rigid import pose_of_values, values_of_pose
@@ -59,6 +59,7 @@ def read_pose_file(place: Entry) -> PoseFile:
         return _colmap_model(images)
     if place.is_folder():
         files = place.files(POSE_SUFFIXES)
+        files = [file for file in files if re.search("[0-9]", file.stem)] or files
         poses = np.array([read_pose(file) for file in files]).reshape(-1, 4, 4)
         return PoseFile(place, poses, labels=[file.name for file in files])
     if place.suffix == ".npy":
@@ -121,7 +122,8 @@ def _of_text(file: Entry) -> PoseFile:
     rows = data_rows(file)
     above = lines_above(rows[0])
     notes = "\n".join(" ".join(line.cells) for line, _ in above)
-    header = next((line for line, _ in above if names_pose_parts(line.cells) and _fits(line, rows[0], above)), None)
+    headers = (_header_in(line, is_comment, len(rows[0].cells)) for line, is_comment in above)
+    header = next(filter(None, headers), None)
     found = _under_header(header, rows, above) if header else _without_header(rows, above)
     if own := re.search(r"^depthcast trajectory ([0-9]{1,9})", notes, re.MULTILINE):
         require_known_format(file, int(own[1]), _OWN_VERSION)
@@ -132,9 +134,14 @@ def _of_text(file: Entry) -> PoseFile:
     return replace(found, is_own=bool(own))
 
 
-def _fits(line: Row, first: Row, above: list[tuple[Row, bool]]) -> bool:
-    """A comment over matrices may describe them in any way. Over anything else, it must be understood."""
-    return len(first.cells) > 4 or (line, False) in above
+def _header_in(line: Row, is_comment: bool, width: int) -> Row | None:
+    """A comment may have other words around the names. Over stacked matrices, it may say anything."""
+    is_part = [names_pose_part(cell) for cell in line.cells[:200]]
+    if sum(is_part) < 5 or (is_comment and width <= 4):
+        return None
+    end = len(is_part) - is_part[::-1].index(True)
+    start = max(end - width, 0) if is_comment and end - width <= is_part.index(True) else 0
+    return replace(line, cells=line.cells[start:])
 
 
 def _under_header(header: Row, rows: list[Row], above: list[tuple[Row, bool]]) -> PoseFile:

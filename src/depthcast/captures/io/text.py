@@ -161,6 +161,8 @@ def lines_above(first: Row, *, tab_separated: bool = False) -> list[tuple[Row, b
         is_comment = line.lstrip().startswith(("#", "//", "%"))
         if is_comment:
             line = re.sub(r"^[\s#/%]+([\w ]{1,40}[:=]\s)?", "", line)  # as in "# columns: t x y z"
+        if not re.search(r"[,;\t]", line):
+            line = re.sub(r"[\[(]([^\])]* [^\])]*)[\])]", r" \1 ", line[:10_000])  # a remark, or a group of names
         line = re.sub(r" +(?=[\[(])", "", re.sub(r"\s#\s.*", "", line))  # a unit stays with its name
         if cells := _cells(line, tab_separated):
             lines.append((Row(first.file, number, cells), is_comment))

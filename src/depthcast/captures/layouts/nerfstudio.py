@@ -14,7 +14,7 @@ from pydantic import AliasChoices, Field
 
 from depthcast.captures.io.entries import Entry, entry_at, numeric_order
 from depthcast.captures.io.fields import Fields, Side, flat, validated
-from depthcast.captures.io.images import Pixels, blaming, image_file
+from depthcast.captures.io.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, Pixels, blaming, image_file
 from depthcast.captures.io.text import read_json
 from depthcast.captures.lens import Lens
 from depthcast.captures.listing import Listing, Record, check_frame_count
@@ -31,6 +31,7 @@ _DEPTH_UNIT_KEYS = ("integer_depth_scale", "depth_unit_scale_factor")
 class _Camera(Fields):
     camera_model: str = ""
     is_fisheye: bool = False
+    depth_scale: float | None = None
     fl_x: float | None = None
     fl_y: float | None = None
     camera_angle_x: float | None = Field(None, ge=0, lt=np.pi)
@@ -175,7 +176,9 @@ def _names(frames: list[dict[str, Any]]) -> list[str]:
 def _image(folder: Entry, path: str, as_color: bool = False) -> Pixels | None:
     if not path:
         return None
-    return image_file(folder.first(path, f"{path}.png", f"{path}.jpg") or folder / path, as_color)
+    if (file := folder / path).suffix not in (*COLOR_SUFFIXES, *DEPTH_SUFFIXES):
+        file = folder.first(path, f"{path}.png", f"{path}.jpg") or file
+    return image_file(file, as_color)
 
 
 def _lens(fields: dict[str, Any], where: str, color: Pixels | None) -> Lens:
@@ -192,7 +195,9 @@ def _lens(fields: dict[str, Any], where: str, color: Pixels | None) -> Lens:
         raise InputError(f"{where}: k4 is {k4:g}, but only OPENCV_FISHEYE has one. Mend k4 or camera_model.")
     distortion = (k1, k2, k3, k4) if fisheye else (k1, k2, p1, p2, k3)
     fx, fy, cx, cy = _pinhole(camera, size, where)
-    return Lens(fx, fy, cx - 0.5, cy - 0.5, size, distortion=distortion, fisheye=fisheye)
+    return Lens(
+        fx, fy, cx - 0.5, cy - 0.5, size, distortion=distortion, fisheye=fisheye, depth_scale=camera.depth_scale
+    )
 
 
 def _pinhole(camera: _Camera, size: tuple[int, int] | None, where: str) -> tuple[float, float, float, float]:
