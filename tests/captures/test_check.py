@@ -167,10 +167,11 @@ def test_millimetres_read_as_metres(cli, folder, frames, scale, more):
     assert_mended(cli, folder, flags, frames)
 
 
-def test_identity_poses_fail_with_no_cure(cli, folder):
+def test_identity_poses_fail_and_tracking_is_offered(cli, folder):
     edit_poses(folder, lambda *_: np.eye(4))
     result = cli("check", folder)
-    assert result.code == 1 and "seems to have no poses" in words(result) and "Pass --" not in result.out
+    assert result.code == 1 and "seems to have no poses" in words(result)
+    assert cure_of(result) == ["--poses", "tracked"]
 
 
 def test_poses_of_other_frames_fail_with_no_cure(cli, frames, tmp_path):

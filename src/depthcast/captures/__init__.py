@@ -77,7 +77,7 @@ def load(
     layout.refuse_foreign_options(options)
     capture = assemble(layout.read(root, options), options, Path(path), layout.name)
     if options.poses != "stored":
-        from depthcast.captures.reposing import reposed  # type: ignore[import-not-found, import-untyped, unused-ignore]
+        from depthcast.captures.reposing import reposed
 
         capture = reposed(capture, options.poses, progress)
         capture.conventions = capture.conventions | {"poses": options.poses}

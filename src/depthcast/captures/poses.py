@@ -41,6 +41,10 @@ class PoseReading:
         return turn @ _MIRROR_Y if self.mirrored else turn
 
     @property
+    def mount(self) -> np.ndarray:
+        return np.eye(4) if self.body_from_camera is None else self.body_from_camera
+
+    @property
     def is_left_handed(self) -> bool:
         return bool(np.linalg.det(self.stored_from_opencv) < 0)
 
@@ -63,8 +67,7 @@ class PoseReading:
         poses = (
             _MIRROR_Y @ world_from_camera if self.is_left_handed else world_from_camera
         ) @ self.stored_from_opencv.T
-        if self.body_from_camera is not None:
-            poses = poses @ invert_pose(self.body_from_camera)
+        poses = poses @ invert_pose(self.mount)
         poses[:, :3, 3] /= self.pose_scale
         poses = invert_pose(poses) if self.pose_direction == "world-to-camera" else poses
         return _reordered(poses, self.quaternion_order, self.order_as_read)
@@ -137,7 +140,8 @@ class Trajectory:
         between = (own < 0) & (after > 0) & (after < len(self.times_s))
         between[between] = np.diff(self.times_s)[after[between] - 1] <= max_gap_s
         if between.any():
-            rotations = Slerp(self.times_s, Rotation.from_matrix(self.poses[:, :3, :3]))
+            ends = np.union1d(after[between] - 1, after[between])
+            rotations = Slerp(self.times_s[ends], Rotation.from_matrix(self.poses[ends, :3, :3]))
             poses[between] = np.eye(4)
             poses[between, :3, :3] = rotations(wanted_s[between]).as_matrix()
             for axis in range(3):

@@ -119,7 +119,7 @@ class Shot:
             depth_m = (stored.astype(np.float64) * unit_m).astype(np.float32)
             valid = np.isfinite(depth_m) & (depth_m > 0)
             for code in self.encoding.missing_depth or ():
-                valid &= np.abs(stored - np.float64(code)) > 1e-6 * abs(code)
+                valid &= np.abs(stored - np.float64(code)) > 6e-6 * abs(code)
         if stored.dtype.kind != "f":  # 7-Scenes and several sensors mark missing depth with the largest value
             valid &= stored != np.int64(255 if is_coarse else 65535)
         depth_m[~valid] = 0

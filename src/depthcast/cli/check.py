@@ -1,5 +1,7 @@
 """depthcast check"""
 
+import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,13 +19,15 @@ def check(
         Path | None, typer.Option(metavar="FILE.png", help="Draw the camera path over the measured points.")
     ] = None,
     every_frame: Annotated[bool, typer.Option("--all", help="Decode and list every frame, not a sample.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON, for scripts.")] = False,
     overwrite: Overwrite = False,
     *,
     reader: dict[str, Any],
 ) -> None:
-    """Describe a capture, and find a wrong unit, scale or pose convention.
+    """Describe a capture, and find what is misread in its poses, depth or intrinsics.
 
-    Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails.
+    Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails, and
+    with 0 if it passes or cannot decide.
     """
     from depthcast.captures.check.capture import check_capture
     from depthcast.captures.check.picture import path_as_png
@@ -41,9 +45,9 @@ def check(
             report = check_capture(loaded, reader, True, lambda share: progress("Reading every frame", share))
     else:
         report = check_capture(loaded, reader)
-    print(report_text(report, every_frame))
+    print(json.dumps(report.as_json(), indent=2) if as_json else report_text(report, every_frame))
     if picture is not None:
         write_bytes(picture, path_as_png(report), overwrite=overwrite)
-        print(f"Wrote {picture}")
-    if report.failed:
+        print(f"Wrote {picture}", file=sys.stderr if as_json else sys.stdout)
+    if report.verdict == "failed":
         raise typer.Exit(1)

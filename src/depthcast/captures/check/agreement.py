@@ -1,21 +1,21 @@
-"""How well posed depth images agree, measured on a few hundred points of each."""
+"""How well posed depth images agree, counted on a few hundred points of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from depthcast.geometry.camera import Camera
+from depthcast.geometry.rigid import invert_pose
 from depthcast.geometry.sampling import even_sample
+from depthcast.geometry.visibility import SAME_SURFACE, SEES_THROUGH, SUPPORTS, sight
 from depthcast.support.compiling import kernel
 
-# A point within this share of another view's depth agrees with it. One further in front floats in free space.
-TOLERANCE = 0.04
-_GROSS = 0.25  # more than a sensor's noise explains
-_SIDE_PX = 160
-_POINTS = 256
-# Frames are compared with this many that follow them. Pairs further apart mostly measure the tracker's drift.
-_REACH = 7
+SIDE_PX = 160
+# With less overlap than this, the share of points that agree says little.
+ENOUGH_OVERLAP = 0.3
+_GROSS = 0.25  # as a share of depth: more than a sensor's noise explains
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,109 +23,175 @@ class Thumbnail:
     """Every n-th pixel of a depth image."""
 
     depth_m: np.ndarray
-    K: np.ndarray
+    camera: Camera  # of the whole image
+    stride: int
+
+    @property
+    def K(self) -> np.ndarray:
+        return np.diag([1 / self.stride, 1 / self.stride, 1]) @ self.camera.K
+
+    def pixels(self, count: int) -> np.ndarray:
+        """(count, 3) column, row and depth of valid pixels, spread over the image. There must be at least one."""
+        row, column = np.divmod(even_sample(np.flatnonzero(self.depth_m), count), self.depth_m.shape[1])
+        return np.stack([column, row, self.depth_m[row, column]], axis=1)
 
     def points(self, count: int) -> np.ndarray:
-        """(count, 3) valid pixels in the camera's frame, spread over the image. There must be at least one."""
-        valid = np.flatnonzero(self.depth_m)
-        picked = even_sample(valid, count)
-        row, column = np.divmod(picked, self.depth_m.shape[1])
-        rays = np.c_[column, row, np.ones(count)] @ np.linalg.inv(self.K).T
-        return rays * self.depth_m[row, column, None]
+        """The same pixels in the camera's frame."""
+        return _lifted(self.pixels(count), self.K)
 
 
 def thumbnail(depth_m: np.ndarray, camera: Camera) -> Thumbnail:
-    stride = -(-max(depth_m.shape) // _SIDE_PX)
-    return Thumbnail(depth_m[::stride, ::stride].astype(np.float32), np.diag([1 / stride, 1 / stride, 1]) @ camera.K)
+    stride = -(-max(depth_m.shape) // SIDE_PX)
+    return Thumbnail(depth_m[::stride, ::stride].astype(np.float32), camera, stride)
+
+
+def _lifted(pixels: np.ndarray, K: np.ndarray) -> np.ndarray:
+    scaled = np.concatenate([pixels[..., :2] * pixels[..., 2:], pixels[..., 2:]], axis=-1)
+    return scaled @ np.swapaxes(np.linalg.inv(K), -1, -2)
+
+
+def padded(images: Sequence[np.ndarray]) -> np.ndarray:
+    """Images of thumbnails' sizes as one array, with zeros around them."""
+    stack = np.zeros((len(images), SIDE_PX, SIDE_PX, *images[0].shape[2:]), np.float32)
+    for room, image in zip(stack, images, strict=True):
+        room[: image.shape[0], : image.shape[1]] = image
+    return stack
+
+
+def pairs_apart(count: int, gaps: Sequence[int]) -> np.ndarray:
+    """(P, 2) ordered pairs of frames: the one that gives points, and the one that judges them."""
+    order = np.arange(count)
+    return np.ascontiguousarray(np.argwhere(np.isin(np.abs(order[:, None] - order), gaps)))
 
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
-    """Counts for each ordered pair of frames. Points that are hidden or out of view say nothing, and are left out."""
+    """Counts for each pair, as shares of a frame's points. Points that are hidden or out of view say nothing."""
 
-    pairs: np.ndarray  # (P, 2): the frame that gives the points, and the frame that judges them
-    agreeing: np.ndarray  # (P,)
-    floating: np.ndarray  # (P,)
-    closeness: np.ndarray  # (P,) like `agreeing`, but a point counts for more the closer it is
-    gross: np.ndarray  # (P,) those of `floating` that are far off
+    pairs: np.ndarray
+    frames: int
+    counts: np.ndarray  # (4, P): agreeing; floating in seen free space; agreeing, by closeness; floating grossly
+
+    @property
+    def judged(self) -> np.ndarray:
+        return self.counts[0] + self.counts[1]
 
     @property
     def share(self) -> float:
         """Of the points that can be judged, the share that agree."""
-        return float(self.agreeing.sum() / max(self.agreeing.sum() + self.floating.sum(), 1))
+        return float(self.counts[0].sum() / max(self.judged.sum(), 1e-9))
 
     @property
     def gross_share(self) -> float:
-        return float(self.gross.sum() / max(self.agreeing.sum() + self.floating.sum(), 1))
+        return float(self.counts[3].sum() / max(self.judged.sum(), 1e-9))
 
     @property
     def overlap(self) -> float:
         """For the average frame, how many whole frames' worth of points the others can judge."""
-        return float((self.agreeing.sum() + self.floating.sum()) / (_POINTS * (self.pairs.max() + 1)))
+        return float(self.judged.sum() / self.frames)
 
     @property
     def merit(self) -> float:
-        """Ranks readings of the poses.
-
-        `share` alone would favour turning the views apart, and a plain count would favour huddling them together.
-        """
-        judged = max(self.agreeing.sum() + self.floating.sum(), 1)
-        return float((self.closeness.sum() - 0.5 * self.floating.sum()) / judged * self.overlap**0.4)
+        return float(_merit(self.counts, self.frames))
 
     def by_frame(self) -> np.ndarray:
         """`share` over the pairs that each frame is in; NaN where they overlap too little to say."""
-        agreeing, floating = (np.bincount(self.pairs.ravel(), np.repeat(n, 2)) for n in (self.agreeing, self.floating))
-        judged = agreeing + floating
-        return np.where(judged >= _POINTS / 2, agreeing / np.maximum(judged, 1), np.nan)
+        agreeing, judged = (
+            np.bincount(self.pairs.ravel(), np.repeat(each, 2), self.frames) for each in (self.counts[0], self.judged)
+        )
+        return np.where(judged >= 0.5, agreeing / np.maximum(judged, 0.5), np.nan)
 
 
+def _merit(counts: np.ndarray, frames: int) -> np.ndarray:
+    """Ranks readings. A share alone would favour turning the views apart, and a count huddling them together."""
+    agreeing, floating, closeness, _ = np.moveaxis(counts.sum(-1), -1, 0)
+    judged = np.maximum(agreeing + floating, 1e-9)
+    return (closeness - 0.5 * floating) / judged * (judged / frames) ** 0.4
+
+
+@dataclass(frozen=True, eq=False)
 class Comparison:
-    """Two or more depth images, none empty, ready to be compared under any poses."""
+    """Two or more depth images, none empty, ready to be compared under any poses and intrinsics."""
 
-    def __init__(self, thumbnails: Sequence[Thumbnail]) -> None:
-        self._depths_m = np.zeros((len(thumbnails), _SIDE_PX, _SIDE_PX), np.float32)
-        for padded, each in zip(self._depths_m, thumbnails, strict=True):
-            padded[: each.depth_m.shape[0], : each.depth_m.shape[1]] = each.depth_m
-        self._K = np.stack([each.K for each in thumbnails])
-        self._points = np.stack([each.points(_POINTS) for each in thumbnails])
-        order = np.arange(len(thumbnails))
-        apart = np.abs(order[:, None] - order)
-        self.pairs = np.ascontiguousarray(np.argwhere((apart > 0) & (apart <= _REACH)))
-        self.median_depth_m = float(np.median(self._points[..., 2]))
+    depths_m: np.ndarray
+    pixels: np.ndarray
+    K: np.ndarray
+    pairs: np.ndarray
+    tolerance: float = SAME_SURFACE
 
-    def under(self, poses: np.ndarray, scales: Sequence[float] | np.ndarray = (1.0,)) -> list[Agreement]:
-        """The agreement under (N, 4, 4) world_from_camera, for each factor on their translations."""
-        source, target = poses[self.pairs[:, 0]], poses[self.pairs[:, 1]]
-        pixel_from_world = self._K[self.pairs[:, 1]] @ target[:, :3, :3].transpose(0, 2, 1)
-        turns = pixel_from_world @ source[:, :3, :3]
-        shifts = (pixel_from_world @ (source[:, :3, 3:] - target[:, :3, 3:]))[..., 0]
+    @classmethod
+    def of(cls, thumbnails: Sequence[Thumbnail]) -> "Comparison":
+        """Each frame with the 7 either side. Pairs further apart mostly measure the tracker's drift."""
+        return cls(
+            padded([each.depth_m for each in thumbnails]),
+            np.stack([each.pixels(256) for each in thumbnails]),
+            np.stack([each.K for each in thumbnails]),
+            pairs_apart(len(thumbnails), range(1, 8)),
+        )
+
+    @cached_property
+    def median_depth_m(self) -> float:
+        return float(np.median(self.pixels[..., 2]))
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        return _lifted(self.pixels, self.K)
+
+    def under(self, poses: np.ndarray) -> Agreement:
+        """Under (N, 4, 4) world_from_camera."""
+        return self.under_motions(motions_of(poses, self.pairs))
+
+    def under_motions(self, motions: np.ndarray) -> Agreement:
+        """Under (P, 4, 4) target_from_source."""
+        return Agreement(self.pairs, len(self.K), self._counts(motions, np.ones(1))[0])
+
+    def merits(self, poses: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """For each factor on the poses' translations."""
+        return _merit(self._counts(motions_of(poses, self.pairs), scales), len(self.K))
+
+    def _counts(self, motions: np.ndarray, scales: np.ndarray) -> np.ndarray:
         counts = np.zeros((len(scales), 4, len(self.pairs)))
-        for scale, out in zip(scales, counts, strict=True):
-            _count(self._points, self._depths_m, self.pairs, turns, scale * shifts, out)
-        return [Agreement(self.pairs, *each) for each in counts]
+        projections = self.K[self.pairs[:, 1]] @ motions[:, :3]
+        _count(self._points, self.depths_m, self.pairs, projections, scales, self.tolerance, counts)
+        return counts / self.pixels.shape[1]
+
+
+def motions_of(poses: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """(P, 4, 4) target_from_source."""
+    return invert_pose(poses)[pairs[:, 1]] @ poses[pairs[:, 0]]
 
 
 @kernel
 def _count(
-    points: np.ndarray, depths_m: np.ndarray, pairs: np.ndarray, turns: np.ndarray, shifts: np.ndarray, out: np.ndarray
+    points: np.ndarray,
+    depths_m: np.ndarray,
+    pairs: np.ndarray,
+    projections: np.ndarray,
+    scales: np.ndarray,
+    tolerance: float,
+    counts: np.ndarray,
 ) -> None:
     for pair in range(len(pairs)):
-        source, target, m, shift = pairs[pair, 0], pairs[pair, 1], turns[pair], shifts[pair]
+        source, target, m = pairs[pair, 0], pairs[pair, 1], projections[pair]
         for point in range(points.shape[1]):
             a, b, c = points[source, point, 0], points[source, point, 1], points[source, point, 2]
-            z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + shift[2]
-            if not z > 0:
-                continue
-            u = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + shift[0]) / z + 0.5
-            v = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + shift[1]) / z + 0.5
-            if not (0 <= u < _SIDE_PX and 0 <= v < _SIDE_PX):
-                continue
-            measured_m = depths_m[target, int(v), int(u)]
-            if measured_m > 0:
-                gap = (measured_m - z) / (TOLERANCE * max(measured_m, c))
-                if gap > 1:
-                    out[1, pair] += 1
-                    out[3, pair] += gap * TOLERANCE > _GROSS
-                elif gap > -1:
-                    out[0, pair] += 1
-                    out[2, pair] += (1 - gap * gap) ** 2
+            turned_x = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c
+            turned_y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c
+            turned_z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c
+            for trial in range(len(scales)):
+                z = turned_z + scales[trial] * m[2, 3]
+                if not z > 0:
+                    continue
+                u, v = (turned_x + scales[trial] * m[0, 3]) / z + 0.5, (turned_y + scales[trial] * m[1, 3]) / z + 0.5
+                if not (0 <= u < SIDE_PX and 0 <= v < SIDE_PX):
+                    continue
+                measured_m = np.float64(depths_m[target, int(v), int(u)])
+                if measured_m > 0:
+                    further_m = max(measured_m, c)
+                    verdict = sight(measured_m, z, tolerance * further_m)
+                    if verdict == SUPPORTS:
+                        counts[trial, 0, pair] += 1
+                        counts[trial, 2, pair] += (1 - ((measured_m - z) / (tolerance * further_m)) ** 2) ** 2
+                    elif verdict == SEES_THROUGH:
+                        counts[trial, 1, pair] += 1
+                        counts[trial, 3, pair] += measured_m - z > _GROSS * further_m

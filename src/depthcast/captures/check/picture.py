@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
-from depthcast.captures.check.capture import Report
-from depthcast.captures.check.diagnosis import stray_frames
+from depthcast.captures.check.findings import stray_frames
+from depthcast.captures.check.report import Report
 
 _ARROWS = ">^<v"
 
@@ -28,7 +28,7 @@ def plan_axes(poses: np.ndarray) -> np.ndarray:
 def _plan(report: Report) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The frames to draw, the plan's axes and its origin. A stray frame would shrink the rest to a dot."""
     poses = report.capture.poses
-    strays, _ = stray_frames(poses, report.diagnosis.median_depth_m or np.inf)
+    strays, _ = stray_frames(poses, report.median_depth_m or np.inf)
     kept = np.setdiff1d(np.arange(len(poses)), strays)
     return kept, plan_axes(poses[kept]), poses[kept[0], :3, 3]
 
@@ -60,7 +60,7 @@ def path_as_png(report: Report) -> bytes:
     figure = Figure(figsize=(9, 8.5), dpi=110, layout="constrained")
     plan, bars = figure.subplots(2, 1, height_ratios=(4, 1))
     kept, axes, origin_m = _plan(report)
-    poses, compared = report.capture.poses, report.diagnosis.compared
+    poses, compared = report.capture.poses, report.compared
     for index in np.intersect1d(compared, kept):
         points_m = report.thumbnails[index].points(2500) @ poses[index, :3, :3].T + poses[index, :3, 3]
         plan.plot(*((points_m - origin_m) @ axes).T, ".", color="#39424e", markersize=1.2, alpha=0.12, mew=0)
@@ -73,8 +73,8 @@ def path_as_png(report: Report) -> bytes:
     plan.set_aspect("equal", adjustable="datalim")
     figure.colorbar(dots, ax=plan, label="frame index", shrink=0.6)
 
-    if report.diagnosis.agreement is not None:
-        shares = 100 * report.diagnosis.agreement.by_frame()
+    if report.standing is not None:
+        shares = 100 * report.standing.agreement.by_frame()
         bars.vlines(compared, 0, shares, color="#b8c4d2")
         bars.plot(compared, shares, "o", color="#1769aa", markersize=4)
     bars.set(title="Points that agree with neighbouring frames", xlabel="frame index", ylabel="%", ylim=(0, 108))

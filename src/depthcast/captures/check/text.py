@@ -9,14 +9,16 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.capture import Report
-from depthcast.captures.check.diagnosis import listed
+from depthcast.captures.check.findings import listed
 from depthcast.captures.check.options import as_flags
 from depthcast.captures.check.picture import path_as_text
+from depthcast.captures.check.report import Report
 
 _WIDTH = 100
 _WRAPPER = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
 _MOST_FRAMES_LISTED = 400
+_LABELS = {"warning": "warning", "undecided": "unsure", "fail": "FAIL"}
+_VERDICTS = {"passed": "The check passed.", "undecided": "The check cannot decide.", "failed": "The check failed."}
 
 
 def report_text(report: Report, every_frame: bool) -> str:
@@ -74,7 +76,7 @@ def _skipped(capture: Capture, every_frame: bool) -> list[str]:
 
 
 def _summary(report: Report) -> list[tuple[str, str]]:
-    capture, agreement = report.capture, report.diagnosis.agreement
+    capture, standing = report.capture, report.standing
     frames = f"{len(capture):,}: {capture.has_depth.sum():,} with depth, {capture.has_color.sum():,} with colour"
     frames += f"; {len(capture.skipped):,} skipped"
     if interpolated := capture.counts.get("interpolated_poses"):
@@ -92,9 +94,11 @@ def _summary(report: Report) -> list[tuple[str, str]]:
     if len(steps_m):
         steps = f"steps of {np.median(steps_m):.3g} m in the median and {steps_m.max():.4g} m at most"
         rows.append(("Path", f"{steps_m.sum():,.2f} m long, in {steps}"))
-    if agreement is not None and agreement.overlap > 0:
-        sample = f"{len(report.diagnosis.compared)} frames compared with their neighbours"
-        rows.append(("Agreement", f"{agreement.share:.0%} of shared points lie within 4% in depth ({sample})"))
+    if standing is not None and standing.agreement.overlap > 0:
+        sample = f"{len(report.compared)} frames compared with their neighbours"
+        rows.append(("Agreement", f"{standing.agreement.share:.0%} of shared points lie within 4% in depth ({sample})"))
+    if standing is not None and standing.allowed_share is not None:
+        rows.append(("Noise", f"allows about {standing.allowed_share:.0%}, as each pair aligned on its own shows"))
     return rows
 
 
@@ -114,10 +118,9 @@ def _sensor(report: Report) -> list[tuple[str, str]]:
 
 def _verdict(report: Report) -> list[str]:
     entries = [("warning", message) for message in report.capture.warnings]
-    entries += [("FAIL" if f.fails else "cure" if f.kind == "cure" else "warning", f.message) for f in report.findings]
-    rows = [
-        ("" if number else label, line)
-        for label, message in entries
-        for number, line in enumerate(line for part in message.split("\n") for line in _WRAPPER.wrap(part))
-    ]
-    return [*_labelled(rows), "The check failed." if report.failed else "The check passed."]
+    entries += [(_LABELS[finding.level], finding.message) for finding in report.findings]
+    rows = [("" if n else label, line) for label, message in entries for n, line in enumerate(_WRAPPER.wrap(message))]
+    if report.cure is not None:
+        rows.append(("cure", f"Pass {as_flags(report.cure.options)}"))
+        rows += [("", line) for line in _WRAPPER.wrap(report.cure.outcome)]
+    return [*_labelled(rows), _VERDICTS[report.verdict]]
