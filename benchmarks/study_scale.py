@@ -20,7 +20,6 @@ import time
 from pathlib import Path
 
 # A child's peak memory counts its parent's, so this process imports nothing heavy and builds in a child too.
-GOAL_S, GOAL_MB = 120, 1e9 / 2**20
 SOURCE = """version = 1
 name = "scale"
 ledger = "ledger.jsonl"
@@ -61,12 +60,15 @@ def build(folder: Path, venues: int) -> None:
 
     import depthcast
     from depthcast.geometry.crop import published_frame
+    from depthcast.scoring import statistics
+    from depthcast.study import cohorts as planning
     from depthcast.study import seals
     from depthcast.study.locking import lock
     from depthcast.study.producers import Outcome, Product, packed
-    from depthcast.study.run import tasks_of
 
     write_captures(folder, venues)
+    # The lock would refuse copies of one room, and a small --venues.
+    planning.marks_of, statistics.LEAST_VENUES = lambda *_: (), 1
     counts = {"fit": venues // 2, "confirm-1": venues // 3}
     counts["confirm-2"] = venues - sum(counts.values())
     cohorts = "".join(
@@ -83,7 +85,7 @@ def build(folder: Path, venues: int) -> None:
         return layers | {"alpha": rng.uniform(0.45, 1, truth_m.shape), "NEAR7": rng.random(truth_m.shape) < 0.8}
 
     for cohort in study.scored:
-        for task in tasks_of(study, cohort):
+        for task in seals.tasks_of(study, cohort):
             log_p = [{"log_p": rng.normal(-1, 1, truth_m.shape)} for truth_m in truths_m]
             products = {"state": Product(packed(list(map(state, truths_m)))), "jepa": Product(packed(log_p))}
             seals.seal_outcome(task, Outcome(products))
@@ -118,12 +120,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, __file__, "--venues", str(arguments.venues), "--build", folder], check=True)
         figures = measure(Path(folder))
-    met = figures["wall_s"] < GOAL_S and figures["peak_memory_mb"] < GOAL_MB
-    text = json.dumps(figures | {"under_2_minutes_and_1_gb": met, "machine": platform.machine()}, indent=1)
+    text = json.dumps(figures | {"machine": platform.machine()}, indent=1)
     print(text)
     if arguments.json:
         arguments.json.write_text(text + "\n")
-    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,20 @@ def test_a_finished_study_verifies_and_reports(finished, cli):
     assert cli("study", "verify", finished).code == 0
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("results/report.json", "HARMFUL", "SUPPORTED"),
+        ("results/report.html", ">HARMFUL<", ">SUPPORTED<"),
+        ("results/report.html", "<b>NOT_ESTABLISHED", "<b>BETTER"),
+        ("episodes.json", "generated-14.0", "generated-13.0"),
+    ],
+)
+def test_an_edit_of_a_stored_report_is_caught(finished, cli, file, old, new):
+    (finished / file).write_text((finished / file).read_text("utf-8").replace(old, new), "utf-8")
+    assert file in cli("study", "verify", finished).err
+
+
 def test_a_half_run_study_goes_on_from_its_seals_after_an_amendment(half_run, cli):
     seals = {path: path.read_bytes() for path in half_run.glob("sealed/*")}
     assert "study amend" in cli("study", "run", half_run, "--workers", 0).err

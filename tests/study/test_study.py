@@ -23,6 +23,7 @@ from depthcast.support.errors import InputError, UnavailableError
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "study-v1"
+NEXT_TO_ZEROS = np.where(np.arange(2 * 16 * 24).reshape(2, 16, 24) == 0, 2.0, 0)  # its AbsRel is about 1
 
 
 def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
@@ -69,7 +70,7 @@ def test_prediction_files_are_sealed_and_failures_are_never_silent(tmp_path, cli
     assert all(set(query) == {"K", "world_from_camera", "width", "height"} for e in episodes for query in e["queries"])
     files = [tmp_path / "own" / f"{episode['id']}.npy" for episode in episodes]
     for file in files[:3]:
-        np.save(file, np.zeros((2, 16, 24)))
+        np.save(file, NEXT_TO_ZEROS)
     np.save(files[3], np.zeros((2, 24, 16)))
     np.save(files[4], np.full((2, 16, 24), np.nan))
     refused = cli("study", "run", tmp_path, "--workers", 0)
@@ -78,11 +79,11 @@ def test_prediction_files_are_sealed_and_failures_are_never_silent(tmp_path, cli
     assert not (tmp_path / "truth").exists()
     np.save(files[0], np.ones((2, 16, 24)))  # too late: it is sealed
     for file in files[3:5]:
-        np.save(file, np.zeros((2, 16, 24)))
+        np.save(file, NEXT_TO_ZEROS)
     done = cli("study", "run", tmp_path, "--workers", 0, "--accept-failures")
     assert done.code == 0 and "Predicting 3 episodes" in done.err and "1 episode(s) failed" in done.out
     cohorts = result(tmp_path)["cohorts"]
-    assert [each["abs_rel"]["own"]["all"] for each in cohorts.values()] == [1, 1]
+    assert [each["abs_rel"]["own"]["all"] for each in cohorts.values()] == pytest.approx([1, 1], abs=0.005)
     assert [each["episode"] for each in cohorts["confirm"]["failures"]] == [episodes[5]["id"]]
     assert episodes[5]["id"] + ".npy" in (tmp_path / "results/report.html").read_text("utf-8")
 
@@ -96,9 +97,10 @@ def test_an_installed_entry_point_gets_frames_cameras_and_options(tmp_path, monk
         "    return [numpy.full((camera.height, camera.width), metres) for camera in cameras]\n"
     )
     monkeypatch.syspath_prepend(package.parent)
-    arm = table("arms", name="wall", entry_point="wall") + "options = { metres = 0 }\n"
+    arm = table("arms", name="wall", entry_point="wall") + "options = { metres = 2 }\n"
     run_here(folder := locked_study(tmp_path / "study", arm))
-    assert result(folder)["cohorts"]["confirm"]["abs_rel"]["wall"]["all"] == 1
+    with np.load(min(folder.glob("sealed/*.arm-wall.npz"))) as sealed:
+        assert (sealed["0.arm-wall"] == 2).all()
 
 
 def test_the_split_follows_the_seed(tmp_path):
@@ -153,8 +155,9 @@ def test_kfuse_on_a_download_of_arkitscenes(tmp_path, cli):
     pytest.importorskip("torch")
     scans = [("Training", 11), ("Training", 11), ("Training", 12), ("Training", "NA"), ("Training", 381879)]
     scans.append(("Validation", 381879))
-    frames, rows = list(GeneratedCapture(3, 18, (24, 18), sensor="lidar")), ["video_id,visit_id,fold"]
+    rows = ["video_id,visit_id,fold"]
     for video, (fold, visit) in enumerate(scans, 41000000):
+        frames = list(GeneratedCapture(video % 10, 18, (24, 18), sensor="lidar"))
         written = write_arkitscenes(frames, tmp_path / "ARKitScenes", video=str(video))
         (tmp_path / "ARKitScenes/raw" / fold).mkdir(exist_ok=True)
         written.rename(tmp_path / "ARKitScenes/raw" / fold / written.name)
@@ -232,7 +235,7 @@ def test_newer_formats_are_refused(tmp_path, cli, file):
 
 def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     shutil.copytree(FIXTURE, folder := tmp_path / "study")
-    report, page = write_report(Study(folder), tmp_path / "out", overwrite=False)
+    report, page = write_report(folder, tmp_path / "out", overwrite=False)
     html = page.read_text("utf-8")
     assert "<b>bold</b>" in report["question"] and "<b>bold" not in html and "&lt;b&gt;bold" in html
     assert not re.search(r"<script|<link|src=|href=|url\(", html)

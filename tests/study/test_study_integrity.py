@@ -15,7 +15,7 @@ from depthcast.study.journal import Journal
 from depthcast.study.locking import amend, lock
 from depthcast.study.provenance import code_record
 from depthcast.study.records import IntegrityError
-from depthcast.study.report import report_of
+from depthcast.study.report import report_of, write_report
 from depthcast.study.teacher import TeacherAccess
 from depthcast.study.verify import verify
 from depthcast.support.errors import InputError, OutputError
@@ -61,6 +61,7 @@ def read_truth(folder, name):
 )
 def test_one_changed_byte_is_caught(after, pattern):
     folder = after("confirm")
+    write_report(folder)
     assert all(line.startswith("ok") for line in verify(folder))
     flip_a_byte(changed := min(folder.glob(pattern)))
     with pytest.raises(IntegrityError, match=f"Broken seal: .*{changed.name}"):
@@ -195,6 +196,7 @@ def test_timely_amendments_take_effect(after):
     assert report["protocol"].startswith(locked) and len(report["amendments"]) == 2
     assert [each["region"] for each in report["analysis"]["contrasts"]] == ["all", "near"]
     assert [len(each["venues"]) for each in report["analysis"]["cohorts"].values()] == [1, 1, 1]
+    write_report(folder)
     assert all(line.startswith("ok") for line in verify(folder))
 
 
@@ -263,7 +265,7 @@ def test_overlapping_cohorts_are_refused(tmp_path, cohorts):
 
 def test_two_links_to_one_capture_overlap(with_scans):
     (with_scans / "scans/c").symlink_to("a")
-    with pytest.raises(IntegrityError, match="Overlapping cohorts: the capture"):
+    with pytest.raises(IntegrityError, match="Overlapping cohorts: the same recording"):
         locked_study(with_scans, source=SCANS, cohorts=COHORTS)
 
 

@@ -1,7 +1,9 @@
 """Which frames are fitted, and which are predicted."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
@@ -9,17 +11,20 @@ from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
 from depthcast.captures.capture import Capture
 from depthcast.captures.io.entries import entry_at
 from depthcast.captures.io.text import read_json
+from depthcast.export.images import folder_names
 from depthcast.geometry.sampling import evenly
 from depthcast.scoring import episodes as published
 from depthcast.scoring.episodes import Episode
 from depthcast.support.errors import InputError, LimitError, require_known_format
 from depthcast.support.limits import MAX_FIT_FRAMES
 
+Regime = Literal["near", "few", "far"]
 FILE_NAME = "episodes.json"
 FILE_VERSION = 1
 DEFAULT_COUNT = 8
 _INPUTS = (*published.CONTEXTS[0], *published.STREAM)
 _BETWEEN = (4, 9)
+_FEW_INPUTS, _FAR_QUERIES = 3, 6
 
 
 class _Listed(BaseModel):
@@ -34,8 +39,20 @@ def _episode(inputs: Sequence[int], ahead: Sequence[int], between: Sequence[int]
     return Episode(tuple(inputs), (*ahead, *between), tuple(between))
 
 
-def episodes_of(capture: Capture, most: int | None = None) -> tuple[list[Episode], str]:
+def episode_id(name: str, capture: Capture, episode: Episode) -> str:
+    """It depends on the frames, so that files made for other episodes are never scored in their place."""
+    frames = [[capture.names[index] for index in role] for role in (episode.inputs, episode.queries)]
+    return f"{folder_names([name])[0]}.{hashlib.sha256(ascii([name, frames]).encode()).hexdigest()[:8]}"
+
+
+def episodes_of(capture: Capture, most: int | None = None, regime: Regime = "near") -> tuple[list[Episode], str]:
     """Those in the capture's episodes.json if it has one, or else built ones; and which of the two."""
+    if regime == "far":
+        frames = _with_depth(capture)
+        return [_far_episode(order) for order in (frames, frames[::-1])][:most], "built"
+    if regime == "few":
+        episodes, source = episodes_of(capture, most)
+        return list(map(_with_few_inputs, episodes)), source
     is_listing = capture.path.is_file() and capture.path.suffix.lower() == ".json"
     file = (capture.path.parent if is_listing else capture.path) / FILE_NAME
     if file.is_file():
@@ -76,12 +93,7 @@ def build_episodes(capture: Capture, most: int) -> list[Episode]:
     """Windows of 16 picks, spread over the capture, that run forwards and backwards in turn."""
     usable = np.array(published.usable_frames(capture), int)
     if len(usable) < published.PICKS:
-        usable = np.flatnonzero(capture.has_depth)
-    if len(usable) < 2:
-        raise InputError(
-            f"{capture.path} has depth in {len(usable)} of its frames, and an episode needs one to fit and one to "
-            "score. Use a longer capture."
-        )
+        usable = _with_depth(capture)
     if len(usable) < published.PICKS:
         return [_short_episode(order.tolist()) for order in (usable, usable[::-1])][:most]
 
@@ -96,6 +108,26 @@ def build_episodes(capture: Capture, most: int) -> list[Episode]:
         picks = usable[start::stride][: published.PICKS].tolist()[:: -1 if number % 2 else 1]
         episodes.append(_episode(*([picks[i] for i in role] for role in (_INPUTS, published.QUERIES, _BETWEEN))))
     return episodes
+
+
+def _with_depth(capture: Capture) -> np.ndarray:
+    if len(frames := np.flatnonzero(capture.has_depth)) < 2:
+        raise InputError(
+            f"{capture.path} has depth in {len(frames)} of its frames, and an episode needs one to fit and one to "
+            "score. Use a longer capture."
+        )
+    return frames
+
+
+def _with_few_inputs(episode: Episode) -> Episode:
+    inputs = episode.inputs[:_FEW_INPUTS]
+    return Episode(inputs, episode.queries, tuple(each for each in episode.between if min(inputs) < each < max(inputs)))
+
+
+def _far_episode(frames: np.ndarray) -> Episode:
+    """Inputs from the first third, and queries from the rest."""
+    cut = len(frames) // 3 + 1
+    return Episode(tuple(evenly(frames[:cut], len(_INPUTS))), tuple(evenly(frames[cut:], _FAR_QUERIES)))
 
 
 def _short_episode(frames: list[int]) -> Episode:

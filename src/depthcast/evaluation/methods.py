@@ -1,41 +1,86 @@
-"""The methods that can be compared, behind one interface."""
+"""The methods that can be compared: depthcast's, the baselines, and a user's function or folder of files."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy import ndimage
-
-from depthcast.geometry.camera import Camera, centre, pixel_rays, ray_lengths
-from depthcast.geometry.fill import harmonic_fill
+from depthcast.evaluation.episodes import Regime
+from depthcast.evaluation.tsdf import load_open3d, tsdf
+from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.geometry.rigid import invert_pose
 from depthcast.methods import table
 from depthcast.methods.published.shared_run import published_method
-from depthcast.methods.settings import NO_HIT_M
 from depthcast.scene.scene import fit
+from depthcast.scoring.answers import checked_answers, estimate_of, read_answers, require_metres
+from depthcast.scoring.entry_points import EntryPoint, find_entry_point, users_traceback
 from depthcast.scoring.scores import Estimate
-from depthcast.support.errors import InputError, UnavailableError
-from depthcast.support.extras import require
+from depthcast.support.costs import timed
+from depthcast.support.errors import DepthcastError, InputError, UnavailableError
 
+_BASELINES = {"tsdf": tsdf}
+NAMES = (*table.NAMES, *_BASELINES)
 TRAINED = [name for name in table.NAMES if (_method := published_method(name)) and _method.trains]
-_VOXELS_A_DEPTH, _TRUNCATION_VOXELS = 400, 8.0
+_warm: set[tuple[str, str]] = set()  # the methods that this process has run, with their devices
 
 
-Predictor = Callable[[Camera], Estimate]
+@dataclass(frozen=True)
+class Settings:
+    methods: list[str]
+    episodes: int | None = None  # the most of a capture
+    steps: int | None = None
+    device: str = "cpu"
+    regime: Regime = "near"
+    poses: str = "stored"
+    folder: Path = field(default_factory=Path.cwd)  # where a user's methods are looked for
+
+
+@dataclass(frozen=True)
+class Run:
+    estimates: list[Estimate]
+    times: dict[str, float]
+    warnings: list[str]
 
 
 def default_methods() -> tuple[list[str], list[str]]:
     """The methods to compare when none are named, and a warning if Open3D is there but broken."""
     methods = [table.DEFAULT, "reproject"]
     try:
-        return methods + ["tsdf"] * bool(find_spec("open3d") and _open3d()), []
+        return methods + ["tsdf"] * bool(find_spec("open3d") and load_open3d()), []
     except UnavailableError as error:
         return methods, [f"Leaving out tsdf. {error}"]
 
 
-def fitted(method: str, frames: Sequence[Frame], steps: int | None, device: Any) -> tuple[Predictor, list[str]]:
+def users_method(method: str, folder: Path) -> Path | EntryPoint:
+    path = folder / Path(method).expanduser()
+    return path if method and path.is_dir() else find_entry_point(method, folder)
+
+
+def has_depth(frame: Frame) -> bool:
+    return frame.depth is not None and bool(frame.depth.any())
+
+
+def run_method(method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, settings: Settings) -> Run:
+    if method not in NAMES:
+        return _run_users(method, inputs, cameras, episode_id, settings.folder)
+    if (method, settings.device) not in _warm:  # imports and compiling stay out of the times
+        fitted(method, list(filter(has_depth, inputs))[:3], 1, settings.device)[0](cameras[0])
+        _warm.add((method, settings.device))
+    costs: dict[str, float] = {}
+    with timed(costs, "fit"):
+        predict, warnings = fitted(method, inputs, settings.steps, settings.device)
+    with timed(costs, "queries"):
+        estimates = [predict(camera) for camera in cameras]
+        for estimate in estimates:
+            if estimate.interval is not None:  # an error bar is part of the answer
+                estimate.interval(0.9)
+    return Run(estimates, {"seconds": sum(costs.values()), "query_s": costs["queries"] / len(cameras)}, warnings)
+
+
+def fitted(
+    method: str, frames: Sequence[Frame], steps: int | None, device: Any
+) -> tuple[Callable[[Camera], Estimate], list[str]]:
     """What predicts from these frames, and the fit's warnings."""
     if method in _BASELINES:
         return _BASELINES[method](frames), []
@@ -49,55 +94,17 @@ def fitted(method: str, frames: Sequence[Frame], steps: int | None, device: Any)
     return predict, scene.warnings
 
 
-def _open3d() -> Any:
+def _run_users(method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, folder: Path) -> Run:
+    own = users_method(method, folder)
+    times: dict[str, float] = {}
     try:
-        return require("open3d", "tsdf", "The method tsdf")
-    except OSError as error:
-        raise UnavailableError(f"Open3D lacks a system library ({error}). Install that library.") from error
-
-
-def _tsdf(frames: Sequence[Frame]) -> Predictor:
-    """Open3D's TSDF fusion, meshed and ray cast. Holes are filled as in `reproject`."""
-    open3d = _open3d()
-    as_tensor, geometry = open3d.core.Tensor, open3d.t.geometry
-    measured = [(frame.depth, frame.camera) for frame in frames if frame.depth is not None and frame.depth.any()]
-    if not measured:
-        raise InputError("No frame has any valid depth. Choose other inputs.")
-    median_m = float(np.median(np.concatenate([depth_m[depth_m > 0] for depth_m, _ in measured])))
-    reach_m = max(20.0, 4 * median_m)
-    caster = geometry.RaycastingScene()
-    try:
-        grid = geometry.VoxelBlockGrid(
-            attr_names=("tsdf", "weight"),
-            attr_dtypes=(open3d.core.float32,) * 2,
-            attr_channels=(1, 1),
-            voxel_size=median_m / _VOXELS_A_DEPTH,
-            block_resolution=8,
-            block_count=10_000,
-        )
-        limits = {"depth_scale": 1.0, "depth_max": reach_m, "trunc_voxel_multiplier": _TRUNCATION_VOXELS}
-        for depth_m, camera in measured:
-            image = geometry.Image(as_tensor(depth_m.copy()))
-            placing = (as_tensor(camera.K.copy()), as_tensor(invert_pose(camera.world_from_camera)))
-            grid.integrate(grid.compute_unique_block_coordinates(image, *placing, **limits), image, *placing, **limits)
-        mesh = grid.extract_triangle_mesh(weight_threshold=0.5)
-        if not mesh.is_empty():
-            caster.add_triangles(mesh)
-    except RuntimeError as error:
-        raise UnavailableError(f"Open3D cannot fuse these frames ({error!s:.300}). Leave tsdf out.") from error
-
-    def predict(camera: Camera) -> Estimate:
-        rays = np.empty((camera.height, camera.width, 6), np.float32)
-        # With directions whose z is 1, the distance along a ray is planar depth.
-        rays[..., :3], rays[..., 3:] = centre(camera), pixel_rays(camera) @ camera.world_from_camera[:3, :3].T
-        depth_m = caster.cast_rays(as_tensor(rays))["t_hit"].numpy().astype(np.float64)
-        hit = np.isfinite(depth_m) & (depth_m > 0)
-        if not hit.any():
-            return Estimate(NO_HIT_M / ray_lengths(camera), np.ones(hit.shape))
-        return Estimate(1 / harmonic_fill(1 / np.where(hit, depth_m, 1), hit), ndimage.distance_transform_edt(~hit))
-
-    return predict
-
-
-_BASELINES = {"tsdf": _tsdf}
-NAMES = (*table.NAMES, *_BASELINES)
+        if isinstance(own, Path):
+            answers = checked_answers(read_answers(own, episode_id, cameras), cameras)
+        else:
+            with own.loaded() as function, timed(times, "seconds"):
+                answers = checked_answers(function(list(inputs), list(cameras)), cameras)
+        warnings = [f"{method}: {text}" for text in require_metres(answers, inputs)]
+    except (Exception, SystemExit) as error:  # a user's function may raise anything
+        cause = str(error) if isinstance(error, DepthcastError) else f"Mend what it raised:\n{users_traceback(error)}"
+        raise InputError(f"{method} failed on the episode {episode_id}. {cause.rstrip()}") from None
+    return Run([estimate_of(answer) for answer in answers], times, warnings)

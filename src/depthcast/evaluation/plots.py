@@ -1,6 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,10 +32,10 @@ def charts(record: dict[str, Any]) -> list[tuple[str, str, bytes]]:
 def _svg(record: dict[str, Any], score: str, draw: Callable[..., None]) -> bytes:
     figure = Figure(figsize=(4.2, 3.7), layout="constrained")
     axes = figure.subplots()
-    for (method, mean), color in zip(record["mean"].items(), _COLORS, strict=False):
+    for (method, mean), color in zip(record["mean"].items(), itertools.cycle(_COLORS)):
         if score in mean:
             singles = [each["scores"][method] for each in record["captures"] if score in each["scores"][method]]
-            draw(axes, record["curves"], mean, singles, {"color": color}, method)
+            draw(axes, record["curves"], mean, singles, {"color": color}, method.replace("$", r"\$").lstrip("_"))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ed", linewidth=0.6)
     axes.legend(frameon=False, loc="upper left")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 
 import numpy as np
 from PIL import Image
@@ -11,9 +12,24 @@ from depthcast.evaluation.plots import charts
 from depthcast.evaluation.run import Evaluation
 from depthcast.export.panels import ERROR_SCALE, Scale
 from depthcast.support.pages import render
+from depthcast.support.tables import table_files
+
+FILES = (
+    "evaluation.json",
+    "report.html",
+    *(f"tables/{name}.{kind}" for name in tables.SECTIONS for kind in ("csv", "tex")),
+)
 
 
-def report_html(evaluation: Evaluation) -> bytes:
+def report_files(evaluation: Evaluation) -> dict[str, bytes]:
+    """By the names in FILES."""
+    record = (json.dumps(evaluation.record, indent=1, allow_nan=False) + "\n").encode()
+    return {"evaluation.json": record, "report.html": _page(evaluation)} | table_files(
+        tables.report_tables(evaluation.record)
+    )
+
+
+def _page(evaluation: Evaluation) -> bytes:
     urls = {"data_url": _data_url, "picture_url": _picture_url, "ramp_url": _ramp_url}
     contents = vars(evaluation) | {"charts": charts(evaluation.record), "error_scale": ERROR_SCALE}
     return render("evaluation/report.html", tables=tables, **contents, **urls)

@@ -1,40 +1,28 @@
-"""Run every method on every episode. A method sees the inputs, and nothing of a query but its camera."""
+"""An evaluation of many captures, here or on a pool's workers."""
 
 import platform
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from depthcast.captures import load
 from depthcast.captures.capture import Capture
-from depthcast.evaluation.episodes import episodes_of
-from depthcast.evaluation.examples import Example, example_of
-from depthcast.evaluation.methods import fitted
-from depthcast.geometry.frame import Frame
-from depthcast.geometry.view import view_of
-from depthcast.methods.published.exact import reproject
+from depthcast.evaluation.capture_run import Entry, evaluate_capture
+from depthcast.evaluation.episodes import episode_id, episodes_of
+from depthcast.evaluation.examples import Example
+from depthcast.evaluation.methods import Settings
+from depthcast.export.episode_inputs import episode_files
 from depthcast.scoring import scores
-from depthcast.scoring.episodes import Episode
-from depthcast.scoring.scores import Estimate
-from depthcast.support.costs import timed
 from depthcast.support.errors import InputError
+from depthcast.support.pools import Pool
 from depthcast.support.threads import thread_count
 from depthcast.version import __version__
 
 FORMAT, FORMAT_VERSION = "depthcast-evaluation", 1
-# One mask serves all methods. The margin closes the cracks between points when the query moves closer.
-OBSERVED_PX = 2.0
 CAPTURES_WITH_EXAMPLES = 12
-
-
-@dataclass(frozen=True)
-class Settings:
-    methods: list[str]
-    episodes: int | None = None  # the most of a capture
-    steps: int | None = None
-    device: str = "cpu"
+Report = Callable[[str, float], None]
 
 
 @dataclass
@@ -43,124 +31,77 @@ class Evaluation:
     examples: list[list[Example]]  # for the first few captures
 
 
-@dataclass
-class _Tally:
-    """What one capture has given so far."""
+def evaluate(captures: Sequence[Capture], settings: Settings, report: Report = lambda *_: None) -> Evaluation:
+    for capture in captures:  # a bad list of episodes shows before any work
+        episodes_of(capture, settings.episodes, settings.regime)
 
-    wants_examples: bool
-    episodes: list[dict[str, Any]] = field(default_factory=list)
-    means: dict[str, list[scores.Scores]] = field(default_factory=lambda: defaultdict(list))
-    warnings: dict[str, None] = field(default_factory=dict)
-    examples: dict[str, Example] = field(default_factory=dict)
-    worst_absrel: float = -1.0
+    def report_part(number: int, doing: str, share: float) -> None:
+        report(doing, (number + share) / len(captures))
+
+    names = _names([capture.path for capture in captures])
+    results = [
+        evaluate_capture(capture, name, settings, number < CAPTURES_WITH_EXAMPLES, partial(report_part, number))
+        for number, (capture, name) in enumerate(zip(captures, names, strict=True))
+    ]
+    return _gathered(results, settings, _machine())
 
 
-def evaluate(
-    captures: Sequence[Capture], settings: Settings, report: Callable[[str, float], None] = lambda *_: None
+def evaluate_on(
+    pool: Pool, paths: Sequence[Path], reader: dict[str, Any], settings: Settings, report: Report
 ) -> Evaluation:
-    plans = [episodes_of(capture, settings.episodes) for capture in captures]
-    total, done, cold = sum(len(episodes) for episodes, _ in plans), 0, set(settings.methods)
-    entries: list[dict[str, Any]] = []
-    examples = []
-    for name, capture, (episodes, source) in zip(_names(captures), captures, plans, strict=True):
-        tally = _Tally(len(entries) < CAPTURES_WITH_EXAMPLES, warnings=dict.fromkeys(capture.warnings))
-        for number, episode in enumerate(episodes):
-            report(f"{name}: episode {number + 1} of {len(episodes)}", done / total)
-            _run_episode(capture, episode, settings, tally, cold)
-            done += 1
-        if not tally.episodes:
-            raise InputError(f"No episode of {capture.path} has valid depth to score. `depthcast check` says more.")
-        entries.append(
-            {
-                "name": name,
-                "path": str(capture.path),
-                "layout": capture.format,
-                "conventions": capture.conventions,
-                "episodes_from": source,
-                "warnings": list(tally.warnings),
-                "scores": {method: scores.average(rows) for method, rows in tally.means.items()},
-                "episodes": tally.episodes,
-            }
-        )
-        examples.append([tally.examples[role] for role in sorted(tally.examples)])
+    """A worker opens a capture and runs all of its episodes, so no image crosses the network."""
+    # A worker may stand in another folder.
+    reader = reader | {name: Path(value).resolve() for name, value in reader.items() if Path(str(value)).is_file()}
+    tasks = [
+        (path.absolute(), name, n < CAPTURES_WITH_EXAMPLES)
+        for n, (path, name) in enumerate(zip(paths, _names(paths), strict=True))
+    ]
+    results = []
+    for result, machine in pool.map(partial(_on_a_worker, reader, settings), tasks):  # noqa: B007
+        results.append(result)
+        report(f"{len(results)} of {len(tasks)} captures", len(results) / len(tasks))
+    return _gathered(results, settings, machine)
+
+
+def _on_a_worker(
+    reader: dict[str, Any], settings: Settings, task: tuple[Path, str, bool]
+) -> tuple[tuple[Entry, list[Example]], dict[str, Any]]:
+    path, name, wants_examples = task
+    return evaluate_capture(load(path, **reader), name, settings, wants_examples), _machine()
+
+
+def exported_inputs(captures: Sequence[Capture], settings: Settings) -> Iterator[tuple[str, dict[str, bytes]]]:
+    """Each episode's id, and the files that a method needs for it."""
+    for capture, name in zip(captures, _names([capture.path for capture in captures]), strict=True):
+        for episode in episodes_of(capture, settings.episodes, settings.regime)[0]:
+            inputs, cameras = [capture[i] for i in episode.inputs], [capture.camera(i) for i in episode.queries]
+            yield episode_id(name, capture, episode), episode_files(inputs, cameras)
+
+
+def _gathered(results: list[tuple[Entry, list[Example]]], settings: Settings, machine: dict[str, Any]) -> Evaluation:
+    entries = [entry for entry, _ in results]
+    for method in settings.methods:  # else its error bars would be scored only where it chose to give them
+        if len({"cover90" in episode["scores"][method] for entry in entries for episode in entry["episodes"]}) > 1:
+            raise InputError(f"{method} gives error bars in some episodes only. Give them in all, or in none.")
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "version": __version__,
-        "settings": asdict(settings) | {"observed_px": OBSERVED_PX},
-        "machine": {"system": platform.system(), "processor": platform.machine(), "threads": thread_count()},
+        "settings": {key: value for key, value in asdict(settings).items() if key != "folder"}
+        | {"observed_px": scores.OBSERVED_PX},
+        "machine": machine,
         "curves": {"levels": list(scores.LEVELS), "kept_shares": list(scores.KEPT_SHARES)},
         "mean": {method: scores.average([each["scores"][method] for each in entries]) for method in settings.methods},
         "captures": entries,
     }
-    return Evaluation(record, examples)
+    return Evaluation(record, [examples for _, examples in results])
 
 
-def _names(captures: Sequence[Capture]) -> list[str]:
+def _machine() -> dict[str, Any]:
+    return {"system": platform.system(), "processor": platform.machine(), "threads": thread_count()}
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
     """Folder names, or whole paths where two are alike."""
-    names = [capture.path.resolve().name for capture in captures]
-    return [name if names.count(name) == 1 else str(each.path) for name, each in zip(names, captures, strict=True)]
-
-
-def _run_episode(capture: Capture, episode: Episode, settings: Settings, tally: _Tally, cold: set[str]) -> None:
-    inputs = [capture[index] for index in episode.inputs]
-    if not any(_has_depth(frame) for frame in inputs):
-        tally.warnings[f"Left out the episode with inputs {list(episode.inputs)}: they have no valid depth."] = None
-        return
-    queries = []
-    for index in episode.queries:
-        if _has_depth(frame := capture[index]):
-            queries.append((episode.kind_of(index), index, frame))
-        else:
-            tally.warnings[f"Left out the query {index}: it has no valid depth to score against."] = None
-    if not queries:
-        return
-
-    estimates, times = {}, {}
-    for method in settings.methods:
-        if method in cold:  # imports and compiling stay out of the times
-            few = [frame for frame in inputs if _has_depth(frame)][:3]
-            fitted(method, few, 1, settings.device)[0](queries[0][2].camera)
-            cold.remove(method)
-        estimates[method], times[method] = _timed_run(method, inputs, [q[2] for q in queries], settings, tally)
-
-    views, entries = [view_of(frame) for frame in inputs], []
-    rows: dict[str, dict[str, list[scores.Scores]]] = {method: defaultdict(list) for method in settings.methods}
-    for position, (kind, index, frame) in enumerate(queries):
-        truth_m, observed = np.asarray(frame.depth), reproject(views, frame.camera, OBSERVED_PX).near
-        here = {method: each[position] for method, each in estimates.items()}
-        for method, estimate in here.items():
-            rows[method][kind].append(scores.score_query(estimate, truth_m, observed))
-        scored = {method: scores.numbers_only(rows[method][kind][-1]) for method in here}
-        entries.append({"index": index, "name": frame.name, "kind": kind, "scores": scored})
-        absrel = scored[settings.methods[0]]["absrel"]
-        # The first query of each kind is shown as it comes, and the worst so that no failure hides in a mean.
-        roles = [kind] * (kind not in tally.examples) + ["worst"] * (absrel > tally.worst_absrel)
-        tally.worst_absrel = max(absrel, tally.worst_absrel)
-        for role in roles if tally.wants_examples else ():
-            tally.examples[role] = example_of(role, index, frame, observed, here)
-
-    means = {method: scores.episode_scores(by_kind) | times[method] for method, by_kind in rows.items()}
-    for method, mean in means.items():
-        tally.means[method].append(mean)
-    plain = {method: scores.numbers_only(mean) for method, mean in means.items()}
-    tally.episodes.append({"inputs": list(episode.inputs), "scores": plain, "queries": entries})
-
-
-def _has_depth(frame: Frame) -> bool:
-    return frame.depth is not None and bool(frame.depth.any())
-
-
-def _timed_run(
-    method: str, inputs: list[Frame], queries: list[Frame], settings: Settings, tally: _Tally
-) -> tuple[list[Estimate], dict[str, float]]:
-    costs: dict[str, float] = {}
-    with timed(costs, "fit"):
-        predict, warnings = fitted(method, inputs, settings.steps, settings.device)
-    with timed(costs, "queries"):
-        estimates = [predict(query.camera) for query in queries]
-        for estimate in estimates:
-            if estimate.interval is not None:  # an error bar is part of the answer
-                estimate.interval(0.9)
-    tally.warnings |= dict.fromkeys(warnings)
-    return estimates, {"seconds": costs["fit"] + costs["queries"], "query_s": costs["queries"] / len(queries)}
+    names = [path.resolve().name for path in paths]
+    return [name if names.count(name) == 1 else str(path) for name, path in zip(names, paths, strict=True)]

@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from depthcast.scoring.scores import Scores
+from depthcast.scoring.scores import MEANINGS, Scores
+from depthcast.support.tables import Rows
+
+_MEANINGS = MEANINGS | {
+    "ahead": "AbsRel on queries past the inputs in time.",
+    "between": "AbsRel on queries between the inputs in time.",
+    "seconds": "One fit with its predictions.",
+    "query_s": "The seconds of one prediction.",
+}
 
 
 @dataclass(frozen=True)
@@ -13,6 +21,10 @@ class Column:
     title: str
     digits: int = 4
     better: int = 0  # 1 where higher is better, and -1 where lower is
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.score]
 
     def text(self, scores: Scores) -> str:
         return f"{scores[self.score]:.{self.digits}f}" if self.score in scores else "-"
@@ -41,12 +53,50 @@ UNCERTAINTY_COLUMNS = [
     Column("claimed", "claimed"),
 ]
 TIME_COLUMNS = [Column("seconds", "seconds", 2, -1), Column("query_s", "query_s", 3, -1)]
+SECTIONS = {
+    "accuracy": [*accuracy_columns(), *KIND_COLUMNS, *TIME_COLUMNS],
+    "regions": [*accuracy_columns("observed_"), *accuracy_columns("unobserved_")],
+    "uncertainty": [*accuracy_columns()[:1], *UNCERTAINTY_COLUMNS],
+}
 
 
 def groups(record: dict[str, Any]) -> list[tuple[str, dict[str, Scores]]]:
     """Each capture's scores by method, then their mean if there are several."""
     named = [(capture["name"], capture["scores"]) for capture in record["captures"]]
     return [*named, ("mean", record["mean"])] if len(named) > 1 else named
+
+
+def headline(record: dict[str, Any]) -> str:
+    """The result in one sentence."""
+    (best, scores), *others = sorted(record["mean"].items(), key=lambda item: item[1]["absrel"])
+    queries = sum(len(episode["queries"]) for capture in record["captures"] for episode in capture["episodes"])
+    claim = "the lowest mean error:" if others else "a mean error of"
+    text = f"On {queries:,} queries, {best} has {claim} {scores['absrel']:.2%}"
+    text += f", against {others[0][1]['absrel']:.2%} for {others[0][0]}" if others else ""
+    return text + (f"; its 90% intervals hold {scores['cover90']:.0%} of the truth." if "cover90" in scores else ".")
+
+
+def pose_caution(poses: str) -> list[str]:
+    caution = (
+        f"The poses were {poses}, so each query's camera was fitted to its own depth, which is the truth here. "
+        "These scores are flattered, and do not compare with scores on stored poses."
+    )
+    return [] if poses == "stored" else [caution]
+
+
+def report_tables(record: dict[str, Any]) -> dict[str, Rows]:
+    """The report's tables in numbers, by the name of their files."""
+    rows = [(name, *pair) for name, by_method in groups(record) for pair in by_method.items()]
+    return {
+        title: [
+            ["capture", "method", "poses", *(column.score for column in columns)],
+            *(
+                [name, method, record["settings"]["poses"], *(each.get(c.score) for c in columns)]
+                for name, method, each in rows
+            ),
+        ]
+        for title, columns in SECTIONS.items()
+    }
 
 
 def summary_rows(record: dict[str, Any]) -> list[list[str]]:

@@ -1,7 +1,9 @@
 """Episodes by the rule of the CAJU-3D reports. Choosing them reads poses and times, and no image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -28,6 +30,16 @@ class Episode:
 
     def kind_of(self, query: int) -> str:
         return "between" if query in self.between else "ahead"
+
+
+def poses_origin(reader: Mapping[str, Any]) -> str:
+    """Under these options of `load`: "stored"; or "refined" or "tracked", which fit a pose to its frame's depth."""
+    trajectory = Path(str(reader.get("trajectory") or "")).expanduser()
+    if trajectory.is_file():
+        with trajectory.open("rb") as file:
+            if b"# depthcast trajectory" in file.read(64):
+                return "tracked"
+    return str(reader.get("poses") or "stored").lower()
 
 
 def published_episodes(capture: Capture, strides: Sequence[int] = STRIDES) -> list[Episode]:

@@ -10,6 +10,21 @@ Scores = dict[str, Any]  # numbers, and lists of numbers for the curves
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 KEPT_SHARES = tuple(step / 20 for step in range(1, 21))
+# One mask serves all methods. The margin closes the cracks between points when the query moves closer.
+OBSERVED_PX = 2.0
+MEANINGS = {
+    "absrel": "|prediction − truth| / truth, as a mean over pixels: 0.03 is an error of 3%. Lower is better.",
+    "rmse_m": "The root mean square error, in metres. Lower is better.",
+    "within5": "The share of pixels within 5% of the truth. Higher is better.",
+    "delta1": "The share of pixels within a factor of 1.25 of the truth. Higher is better.",
+    "delta2": "The share within a factor of 1.25². Higher is better.",
+    "delta3": "The share within a factor of 1.25³. Higher is better.",
+    "ause": "How well uncertainty ranks the errors: 0 is perfect, and 1 is chance.",
+    "cover90": "The share of truth inside the 90% interval. Nearer to 0.9 is better.",
+    "score90": "The 90% interval's width in log depth, plus 20 times any miss. Lower is better.",
+    "claimed": "The error that the method expects of itself. Nearer to its AbsRel is better.",
+}
+ERROR_BAR_SCORES = ("ause", "cover90", "score90", "claimed")
 _BINS = 10
 
 
@@ -18,6 +33,7 @@ class Estimate:
     depth_m: np.ndarray
     doubt: np.ndarray | None = None  # ranks the pixels; where there is an interval, it is the expected relative error
     interval: Callable[[float], tuple[np.ndarray, np.ndarray]] | None = None
+    levels: tuple[float, ...] = LEVELS  # those at which the interval is known; 0.9 is always one
 
 
 class Regions:
@@ -72,8 +88,11 @@ def score_query(estimate: Estimate, truth_m: np.ndarray, observed: np.ndarray) -
         if len(ranked) >= _BINS:
             scores[name] = [float(values[tenth].mean()) for tenth in np.array_split(ranked, _BINS)]
     scores["claimed"] = float(doubt.mean())
-    bounds_m = {level: [bound[valid] for bound in estimate.interval(level)] for level in LEVELS}
-    scores["coverage"] = [float(np.mean((low_m <= true_m) & (true_m <= high_m))) for low_m, high_m in bounds_m.values()]
+    bounds_m = {level: [bound[valid] for bound in estimate.interval(level)] for level in estimate.levels}
+    if estimate.levels == LEVELS:
+        scores["coverage"] = [
+            float(np.mean((low_m <= true_m) & (true_m <= high_m))) for low_m, high_m in bounds_m.values()
+        ]
     return scores | interval_scores(bounds_m[0.9][0], bounds_m[0.9][1], true_m)
 
 
@@ -105,6 +124,13 @@ def average(rows: Sequence[Scores]) -> Scores:
     if mean.get("ause_chance_area", 0) > 0:
         mean["ause"] = mean["ause_area"] / mean["ause_chance_area"]
     return mean
+
+
+def loss(name: str, scores: Scores) -> float:
+    """One of MEANINGS, turned so that lower is better."""
+    if name in ("cover90", "claimed"):
+        return float(abs(scores[name] - (0.9 if name == "cover90" else scores["absrel"])))
+    return float(-scores[name] if name.startswith(("within", "delta")) else scores[name])
 
 
 def episode_scores(by_kind: dict[str, list[Scores]]) -> Scores:

@@ -1,61 +1,71 @@
 """From sealed predictions and truth to fusion tables, scores and verdicts, one venue in memory at a time."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 import numpy as np
+from scipy import ndimage
 
 from depthcast.methods.published.fusion import TABLES_VERSION, CoveredPixels, FusionTable, covered_pixels
 from depthcast.methods.published.fusion_fit import FitQuery, fit_tables
 from depthcast.methods.published.shared_run import Layers, depth_of
+from depthcast.scoring.answers import MAPS, estimate_of
 from depthcast.scoring.episodes import Episode
-from depthcast.scoring.scores import Regions, Scores, average
-from depthcast.scoring.statistics import compare
+from depthcast.scoring.scores import OBSERVED_PX, Regions, Scores, average, loss, numbers_only, score_query
+from depthcast.scoring.statistics import Comparison, compare
 from depthcast.study.folder import Study
-from depthcast.study.protocol import Arm, Contrast, branch
+from depthcast.study.producers import layer_name
+from depthcast.study.protocol import Arm, Contrast, Protocol, branch
 from depthcast.study.records import Record, digest, encode, sha256
 from depthcast.study.seals import SealedCohort
 from depthcast.study.teacher import TeacherAccess
 
 _REGIONS = {"all": "absrel"} | {region: f"{region}_absrel" for region in ("near", "far", "covered", "uncovered")}
-_Episodes = list[list[tuple[Layers, np.ndarray]]]  # each query's layers and truth
+Episodes = list[list[tuple[Layers, np.ndarray]]]  # each query's layers and truth
+_Scored = dict[tuple[str, str], Scores]  # by arm and region; with no region, AbsRel in each published one
 
 
 def _venues(
     study: Study, teacher: TeacherAccess, cohort: str, purpose: str, products: Collection[str] | None = None
-) -> Iterator[tuple[str, _Episodes]]:
+) -> Iterator[tuple[str, Episodes]]:
     sealed = SealedCohort(study, cohort)
     for venue in study.venues(cohort):
         if not (episodes := sealed.episodes(venue, products)):
             continue
         truth = teacher.read(cohort, venue, purpose)
-        yield venue.id, [_paired(queries, venue.episodes[number], truth) for number, queries in episodes.items()]
+        yield venue.id, [paired(queries, venue.episodes[number], truth) for number, queries in episodes.items()]
 
 
-def _paired(queries: list[Layers], episode: Episode, truth: dict[int, np.ndarray]) -> list[tuple[Layers, np.ndarray]]:
+def paired(queries: list[Layers], episode: Episode, truth: dict[int, np.ndarray]) -> list[tuple[Layers, np.ndarray]]:
     return [
         (layers, truth[index] if truth else np.zeros_like(layers["R7"]))
         for layers, index in zip(queries, episode.queries, strict=True)
     ]
 
 
-def _covered(layers: Layers) -> CoveredPixels:
+def covered(layers: Layers) -> CoveredPixels:
     return covered_pixels(layers["R7"], layers["FULL"], layers["alpha"], layers["NEAR7"], layers.get("log_p"))
 
 
 def fitted_tables(study: Study, teacher: TeacherAccess) -> bytes:
     """The bytes of fusion_tables.json. A study with no fusion arm freezes an empty list."""
 
-    def fit_venues() -> Iterator[list[list[FitQuery]]]:
+    def venues() -> Iterator[Episodes]:
         for cohort in study.protocol.named("fit"):
-            for _, episodes in _venues(study, teacher, cohort, "fit", ("state", "jepa")):
-                yield [[FitQuery(_covered(layers), truth_m) for layers, truth_m in queries] for queries in episodes]
+            yield from (episodes for _, episodes in _venues(study, teacher, cohort, "fit", ("state", "jepa")))
 
-    stored: Record = {"version": TABLES_VERSION, "tables": []}
-    if study.protocol.fits_tables:
-        stored = fit_tables(fit_venues, study.models["H-JEPA"] if study.protocol.needs_log_p else None).to_dict()
-    return (json.dumps(stored, indent=1, allow_nan=False) + "\n").encode()
+    return (json.dumps(fit_fusion(study.protocol, study.models, venues), indent=1, allow_nan=False) + "\n").encode()
+
+
+def fit_fusion(protocol: Protocol, models: dict[str, str], venues: Callable[[], Iterable[Episodes]]) -> Record:
+    def fit_venues() -> Iterator[list[list[FitQuery]]]:
+        for episodes in venues():
+            yield [[FitQuery(covered(layers), truth_m) for layers, truth_m in queries] for queries in episodes]
+
+    if not protocol.fits_tables:
+        return {"version": TABLES_VERSION, "tables": []}
+    return fit_tables(fit_venues, models["H-JEPA"] if protocol.needs_log_p else None).to_dict()
 
 
 def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
@@ -67,11 +77,13 @@ def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
     contrasts, named = [], {}
     for contrast in study.protocol.contrasts:
         for cohort in contrast.cohorts:
-            differences = _differences(cohorts[cohort], contrast)
-            comparison = named[contrast.name or ""] = compare(differences)
+            by_venue = differences(cohorts[cohort], contrast)
+            comparison = compare(by_venue)
+            # Few venues may have pixels in a region, or readable truth. Such a contrast decides nothing.
+            enough = comparison.venues >= study.least_venues
+            named[contrast.name or ""] = comparison if enough else Comparison("NOT_ESTABLISHED", comparison.venues)
             where = {"cohort": cohort, "role": cohorts[cohort]["role"]}
-            about = contrast.model_dump(exclude={"cohorts"}) | where
-            contrasts.append(about | asdict(comparison) | {"differences": differences})
+            contrasts.append(about(contrast) | where | asdict(comparison) | {"differences": by_venue})
     return encode(
         {
             "study": study.protocol.name,
@@ -86,9 +98,14 @@ def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
     )
 
 
+def about(contrast: Contrast) -> Record:
+    """The default score is left out, as in the analyses of depthcast 0.1.0, which must come out the same."""
+    return contrast.model_dump(exclude={"cohorts", "score"} if contrast.score == "absrel" else {"cohorts"})
+
+
 def arm_depth(arm: Arm, layers: Layers, pixels: CoveredPixels, tables: dict[str, FusionTable]) -> np.ndarray:
     if not arm.shares_state:
-        return layers[f"arm-{arm.name}"]
+        return layers[layer_name(arm, "depth")]
     if arm.fusion:
         return tables[arm.fusion].fuse(pixels)
     return layers[arm.action] if arm.action else depth_of(str(arm.method), layers)
@@ -97,42 +114,83 @@ def arm_depth(arm: Arm, layers: Layers, pixels: CoveredPixels, tables: dict[str,
 def _score_cohort(
     study: Study, teacher: TeacherAccess, cohort: str, tables: dict[str, FusionTable], purpose: str
 ) -> Record:
-    arms = study.protocol.arms
-
-    def score(layers: Layers, truth_m: np.ndarray) -> dict[str, Scores]:
-        pixels = _covered(layers)
-        regions = Regions(truth_m, {("near", "far"): layers["NEAR7"], ("covered", "uncovered"): pixels.mask})
-        errors = {arm.name: regions.relative_errors(arm_depth(arm, layers, pixels, tables)) for arm in arms}
-        return {name: regions.means("absrel", each) for name, each in errors.items()}
-
-    def mean_of(rows: Collection[dict[str, Scores]]) -> dict[str, Scores]:
-        return {arm.name: average([row[arm.name] for row in rows]) for arm in arms}
-
-    def by_arm(scores: dict[str, Scores]) -> Record:
-        return {arm: {region: own.get(name) for region, name in _REGIONS.items()} for arm, own in scores.items()}
-
-    venues, queries, without_truth = {}, 0, []
-    for venue, episodes in _venues(study, teacher, cohort, purpose):
-        venues[venue] = mean_of([mean_of([score(*query) for query in episode]) for episode in episodes])
-        blank = [not truth_m.any() for episode in episodes for _, truth_m in episode]
-        queries += blank.count(False)
-        without_truth += [{"venue": venue, "queries": sum(blank)}] if any(blank) else []
+    contrasts = [contrast for contrast in study.protocol.contrasts if cohort in contrast.cohorts]
+    scores = score_venues(study.protocol.arms, contrasts, _venues(study, teacher, cohort, purpose), tables)
     sealed = SealedCohort(study, cohort)
     return {
         "role": study.protocol.cohort(cohort).role,
         "predictions_sha256": digest({file: each for file, each in sealed.files.items() if file.endswith(".npz")}),
-        "queries": queries,
+        "queries": scores["queries"],
         "failures": sealed.failures,
-        "without_truth": without_truth,
-        "abs_rel": by_arm(mean_of(venues.values())),
-        "venues": {venue: by_arm(scores) for venue, scores in venues.items()},
-    }
+    } | scores
 
 
-def _differences(cohort: Record, contrast: Contrast) -> dict[str, float]:
-    """A − B for each venue that has pixels in the region. Regions are the same for every arm."""
+def score_venues(
+    arms: Sequence[Arm],
+    contrasts: Sequence[Contrast],
+    venues: Iterable[tuple[str, Episodes]],
+    tables: dict[str, FusionTable],
+) -> Record:
+    """Every arm's AbsRel in the published regions. Under "scores", all scores where a contrast asks for another."""
+    asked = sorted({(name, each.region) for each in contrasts if not each.is_published for name in (each.a, each.b)})
+
+    def mean_of(rows: Collection[_Scored]) -> _Scored:
+        return {key: average([row[key] for row in rows]) for key in (*((arm.name, "") for arm in arms), *asked)}
+
+    def abs_rel(scored: _Scored) -> Record:
+        return {arm.name: {region: scored[arm.name, ""].get(key) for region, key in _REGIONS.items()} for arm in arms}
+
+    def others(scored: _Scored) -> Record:
+        return {name: {region: scored[arm, region] for arm, region in asked if arm == name} for name, _ in asked}
+
+    means, queries, without_truth = {}, 0, []
+    for venue, episodes in venues:
+        scored = [[_score_query(arms, asked, tables, *query) for query in episode] for episode in episodes]
+        means[venue] = mean_of([mean_of(episode) for episode in scored])
+        blank = [not truth_m.any() for episode in episodes for _, truth_m in episode]
+        queries += blank.count(False)
+        without_truth += [{"venue": venue, "queries": sum(blank)}] if any(blank) else []
+    overall = mean_of(means.values())
+    record = {"queries": queries, "without_truth": without_truth, "abs_rel": abs_rel(overall)}
+    record["venues"] = {venue: abs_rel(each) for venue, each in means.items()}
+    if asked:
+        record |= {"scores": others(overall), "venue_scores": {venue: others(each) for venue, each in means.items()}}
+    return record
+
+
+def _score_query(
+    arms: Sequence[Arm],
+    asked: Sequence[tuple[str, str]],
+    tables: dict[str, FusionTable],
+    layers: Layers,
+    truth_m: np.ndarray,
+) -> _Scored:
+    pixels, scored = covered(layers), {}
+    splits = {("near", "far"): layers["NEAR7"], ("covered", "uncovered"): pixels.mask}
+    regions, masks = Regions(truth_m, splits), {"all": truth_m > 0}
+    if asked:
+        observed = (ndimage.distance_transform_edt(~layers["hit"]) <= OBSERVED_PX) & layers["hit"].any()
+        for (inside, outside), mask in (splits | {("observed", "unobserved"): observed}).items():
+            masks |= {inside: mask & masks["all"], outside: ~mask & masks["all"]}
+    for arm in arms:
+        depth_m = arm_depth(arm, layers, pixels, tables)
+        scored[arm.name, ""] = regions.means("absrel", regions.relative_errors(depth_m))
+        for region in (region for name, region in asked if name == arm.name):
+            answer = {kind: layers[layer_name(arm, kind)] for kind in MAPS if layer_name(arm, kind) in layers}
+            estimate, mask = estimate_of(answer | {"depth": depth_m}), masks[region]
+            found = numbers_only(score_query(estimate, truth_m * mask, observed)) if mask.any() else {}
+            scored[arm.name, region] = {name: value for name, value in found.items() if "observed" not in name}
+    return scored
+
+
+def differences(cohort: Record, contrast: Contrast) -> dict[str, float]:
+    """A's loss less B's, for each venue that has the score in the region. Regions are the same for every arm."""
+    a, b, region, score = contrast.a, contrast.b, contrast.region, contrast.score
+    if contrast.is_published:
+        venues = cohort["venues"].items()
+        return {venue: each[a][region] - each[b][region] for venue, each in venues if each[a][region] is not None}
     return {
-        venue: scores[contrast.a][contrast.region] - scores[contrast.b][contrast.region]
-        for venue, scores in cohort["venues"].items()
-        if scores[contrast.a][contrast.region] is not None
+        venue: loss(score, each[a][region]) - loss(score, each[b][region])
+        for venue, each in cohort["venue_scores"].items()
+        if score in each[a][region] and score in each[b][region]
     }

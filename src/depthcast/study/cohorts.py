@@ -3,17 +3,18 @@
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
-from depthcast.scoring.episodes import Episode, published_episodes
+from depthcast.scoring.episodes import Episode, poses_origin, published_episodes
+from depthcast.study.content import inputs_sha256, marks_of, rounded, stored_sha256
 from depthcast.study.protocol import MAX_VENUES, Cohort, Protocol, Source
 from depthcast.study.records import IntegrityError, Record, digest, sha256
-from depthcast.study.sources import locations, open_scan, real_place
+from depthcast.study.sources import locations, open_scan, query_camera, real_place
 from depthcast.support.errors import InputError, LimitError
 
 
@@ -23,6 +24,19 @@ class Venue(BaseModel, frozen=True):
     location: str
     episodes: tuple[Episode, ...] = ()
     listing_sha256: str = ""  # of the names and cameras of the episodes' frames
+    # The rest is empty for a generated room, whose seed says what it holds, and in a lock of version 1.
+    inputs_sha256: tuple[str, ...] = ()  # of what each episode gives a method
+    truth_sha256: str = ""  # of the queries' files
+    marks: tuple[str, ...] = ()
+
+    @property
+    def queries(self) -> list[int]:
+        return sorted({index for episode in self.episodes for index in episode.queries})
+
+    @property
+    def identities(self) -> list[tuple[str, str]]:
+        """Two venues that share one of these are the same."""
+        return [("venue", self.id), ("scan", self.scan), *(("recording", mark) for mark in self.marks)]
 
     @property
     def slug(self) -> str:
@@ -38,8 +52,7 @@ def listing_sha256(scan: Capture, episodes: tuple[Episode, ...]) -> str:
     indices = sorted({index for episode in episodes for index in (*episode.inputs, *episode.queries)})
     if indices[-1] >= len(scan.names):
         return "too short"
-    # Rounded, because another machine's last bits may differ. Adding 0.0 turns −0.0 into 0.0.
-    poses = [(scan.camera(index).world_from_camera.round(4) + 0.0).tolist() for index in indices]
+    poses = [rounded(scan.camera(index).world_from_camera) for index in indices]
     return digest([[scan.names[index] for index in indices], poses])
 
 
@@ -75,6 +88,19 @@ def plan_cohorts(
     return cohorts, skipped
 
 
+def spare_venues(
+    sources: Sequence[Source], seed: int, folder: Path, cohorts: Mapping[str, list[Venue]]
+) -> Iterator[tuple[Source, Venue]]:
+    """Venues that are in no cohort, from the end of the order, where a larger count would reach them last."""
+    taken = {identity for venues in cohorts.values() for venue in venues for identity in venue.identities}
+    for source in sources:
+        pool = _Pool(source, folder, seed, [])
+        for name in reversed(pool.order):
+            if ("venue", name) not in taken and (venue := pool.planned(name)) and taken.isdisjoint(venue.identities):
+                taken.update(venue.identities)
+                yield source, venue
+
+
 class _Pool:
     """One source's venues, in an order that only the seed and their ids decide."""
 
@@ -92,12 +118,12 @@ class _Pool:
                 self._skip(location, "Its venue is unknown, so it might share one with another scan.")
             elif not {venue, _scan_name(source, location)} & set(source.exclude):
                 self._locations[venue or location].append(location)
-        self._order = sorted(self._locations, key=lambda venue: digest([seed, venue]))
+        self.order = sorted(self._locations, key=lambda venue: digest([seed, venue]))
 
     def named(self, cohort: Cohort) -> list[Venue]:
         venues = []
         for name in cohort.venues or []:
-            if (venue := self._planned(name, cohort)) is None:
+            if (venue := self.planned(name, cohort.role == "protected")) is None:
                 raise InputError(
                     f"The cohort {cohort.name} names the venue {name!r}, of which the source {self._source.name} has "
                     f"no usable scan.{self._last_reason()} Remove it from the list."
@@ -107,8 +133,8 @@ class _Pool:
 
     def drawn(self, cohort: Cohort, taken: Collection[str]) -> list[Venue]:
         venues: list[Venue] = []
-        while self._order and len(venues) != cohort.count:
-            if (name := self._order.pop(0)) not in taken and (venue := self._planned(name, cohort)):
+        while self.order and len(venues) != cohort.count:
+            if (name := self.order.pop(0)) not in taken and (venue := self.planned(name, cohort.role == "protected")):
                 venues.append(venue)
             if len(venues) > MAX_VENUES:
                 raise LimitError(f"The cohort {cohort.name} is past the limit of {MAX_VENUES:,} venues. Give a count.")
@@ -119,19 +145,25 @@ class _Pool:
             )
         return venues
 
-    def _planned(self, name: str, cohort: Cohort) -> Venue | None:
-        """The venue's first scan that is long enough. A protected venue gets no episode, so no image is touched."""
+    def planned(self, name: str, protected: bool = False) -> Venue | None:
+        """The venue's first scan that can be used. A protected venue gets no episode, so no image is decoded."""
         for location in self._locations.get(name, []):
-            venue = Venue(id=name, scan=_scan_name(self._source, location), location=location)
-            if cohort.role == "protected":
-                return venue
             try:
                 scan = open_scan(self._source, self._folder, location)
-                episodes = tuple(published_episodes(scan, self._source.strides))
-                return venue.model_copy(update={"episodes": episodes, "listing_sha256": listing_sha256(scan, episodes)})
+                episodes = () if protected else tuple(published_episodes(scan, self._source.strides))
+                venue = Venue(id=name, scan=_scan_name(self._source, location), location=location, episodes=episodes)
+                listing = {} if protected else {"listing_sha256": listing_sha256(scan, episodes)}
+                return venue.model_copy(update=listing | ({} if self._source.seeds else self._content(scan, venue)))
             except InputError as error:
                 self._skip(location, str(error))
         return None
+
+    def _content(self, scan: Capture, venue: Venue) -> Record:
+        frames = {index: scan[index] for index in {index for episode in venue.episodes for index in episode.inputs}}
+        cameras = {index: query_camera(scan, self._source, index) for index in venue.queries}
+        inputs = (inputs_sha256([frames[i] for i in e.inputs], [cameras[i] for i in e.queries]) for e in venue.episodes)
+        truth = stored_sha256(scan, venue.queries)
+        return {"inputs_sha256": tuple(inputs), "truth_sha256": truth, "marks": marks_of(scan, frames.values())}
 
     def _skip(self, location: str, reason: str) -> None:
         self._skipped.append({"source": self._source.name, "scan": location, "reason": reason})
@@ -148,6 +180,11 @@ def _scan_name(source: Source, location: str) -> str:
 
 
 def _require_reader_options(source: Source) -> None:
+    if (origin := poses_origin(source.reader)) != "stored":
+        raise InputError(
+            f"The reader of the source {source.name} gives {origin} poses, which fit each query's camera to its own "
+            "depth: the truth. A study takes the stored poses only. Remove that option."
+        )
     try:
         inspect.signature(load).bind("path", **source.reader)
     except TypeError as error:
@@ -158,14 +195,14 @@ def _require_disjoint(protocol: Protocol, folder: Path, cohorts: Mapping[str, li
     owners: dict[tuple[str, str], str] = {}
     for cohort, venues in cohorts.items():
         for venue in venues:
-            place = real_place(protocol.source_of(cohort), folder, venue.location)
-            for key in (("venue", venue.id), ("scan", venue.scan), ("capture", place)):
+            for key in (*venue.identities, ("capture", real_place(protocol.source_of(cohort), folder, venue.location))):
                 if key in owners:
+                    what = "the same recording" if key[0] == "recording" else f"the {key[0]} {key[1]}"
                     raise IntegrityError(
-                        f"Overlapping cohorts: the {key[0]} {key[1]} is in {owners[key]}, and again in {cohort}. "
+                        f"Overlapping cohorts: {what} is in {owners[key]}, and again in {cohort} (as {venue.scan}). "
                         "Keep it in one (a source has an exclude list), or rename a scan that only shares its name."
                     )
-                owners[key] = cohort
+                owners[key] = f"{cohort} (as {venue.scan})"
 
 
 def require_unseen(cohorts: Mapping[str, list[Venue]], seen_by: Mapping[str, Collection[str]]) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from depthcast.study.cohorts import Venue
 from depthcast.study.journal import Journal
-from depthcast.study.protocol import parse_protocol
+from depthcast.study.protocol import Protocol, parse_protocol
 from depthcast.study.provenance import code_record, model_records
-from depthcast.study.records import IntegrityError, Record, decode, exclusive, read_sealed
+from depthcast.study.records import LOCK_VERSION, IntegrityError, Record, decode, exclusive, read_sealed
 from depthcast.support.errors import InputError, LimitError
 
 PROTOCOL = "protocol.toml"
@@ -34,6 +34,10 @@ def read_protocol_text(folder: Path) -> str:
         return path.read_bytes().decode()
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text ({error}). Save it as such.") from None
+
+
+def ledger_path(protocol: Protocol, folder: Path) -> Path:
+    return folder / Path(protocol.ledger).expanduser()
 
 
 @contextmanager
@@ -63,13 +67,14 @@ class Study:
         self.code: Record = self.records[-1]["code"]
         self.models: dict[str, str] = self.records[-1]["models"]
         self.identity = {"study_id": self.records[0]["study_id"], "study": self.protocol.name}
-        self.ledger = folder / Path(self.protocol.ledger).expanduser()
+        self.ledger = ledger_path(self.protocol, folder)
+        self.least_venues: int = self.records[0].get("least_venues", 0)
         self.appended = self.require_locked_text(amending)
 
     def read_record(self, event: Record) -> Record:
         """The file that an event of the journal names, checked against the hash there."""
         path = self.folder / event["file"]
-        return decode(read_sealed(path, event["sha256"]), path)
+        return decode(read_sealed(path, event["sha256"]), path, LOCK_VERSION)
 
     def require_locked_text(self, amending: bool = False) -> str:
         text, path = read_protocol_text(self.folder), self.folder / PROTOCOL
@@ -91,9 +96,10 @@ class Study:
         changed = ["depthcast's code"] if code_record() != self.code else []
         models = model_records(self.protocol, self.folder)[0]
         changed += [name for name in self.models if models.get(name) != self.models[name]]
-        if changed:
+        changed = changed or sorted(models.keys() - self.models.keys())
+        if listed := " and of ".join(changed[:5]):
             raise IntegrityError(
-                f"Changed code or model: the hash of {' and of '.join(changed)} is not the one locked in {self.folder} "
+                f"Changed code or model: the hash of {listed} is not the one locked in {self.folder} "
                 f'(depthcast {self.code["depthcast"]}). Restore it, or record it: depthcast study amend --reason "…"'
             )
 

@@ -1,5 +1,6 @@
 """A study's log of events, in order. Each line holds the hash of the one before, so an edit shows."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ class Journal:
 
     def last(self, event: str, **facts: Any) -> Record | None:
         return next(reversed(self.all(event, **facts)), None)
+
+    def until(self, event: Record) -> "Journal":
+        """As it stood after that event. Only for reading."""
+        earlier = copy.copy(self)
+        earlier.events = self.events[: self.events.index(event) + 1]
+        return earlier
 
     def _keep(self, line: bytes) -> None:
         self.events.append(decode(line, self._path))

@@ -1,16 +1,20 @@
 """Locking a protocol, and amending it afterwards."""
 
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
+from depthcast.scoring import statistics
+from depthcast.scoring.scores import ERROR_BAR_SCORES
 from depthcast.study import ledger
-from depthcast.study.cohorts import Venue, plan_cohorts, reopen, require_unseen
-from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
+from depthcast.study.cohorts import Venue, plan_cohorts, require_unseen
+from depthcast.study.copies import write_copies
+from depthcast.study.folder import JOURNAL, PROTOCOL, Study, ledger_path, read_protocol_text, working_on
 from depthcast.study.journal import Journal
 from depthcast.study.protocol import Protocol, parse_protocol
 from depthcast.study.provenance import code_record, model_records
-from depthcast.study.records import IntegrityError, Record, encode, now, sha256
-from depthcast.study.sources import query_camera
+from depthcast.study.records import LOCK_VERSION, IntegrityError, Record, encode, now, sha256
+from depthcast.study.seals import SealedCohort
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError
 
@@ -29,9 +33,10 @@ def lock(path: Path) -> Study:
             )
         text = read_protocol_text(folder)
         protocol = parse_protocol(text, folder / PROTOCOL)
-        record = {"study_id": uuid.uuid4().hex} | _pin(protocol, folder, text, {})
+        record = {"study_id": uuid.uuid4().hex} | _pin(protocol, folder, text, {}, statistics.LEAST_VENUES)
         _record(folder, journal, protocol, record, "lock", "audit/lock.json")
-        return _with_copies(Study(folder))
+        write_copies(study := Study(folder))
+        return study
 
 
 def amend(path: Path, reason: str) -> Study:
@@ -44,21 +49,35 @@ def amend(path: Path, reason: str) -> Study:
         note = f"\n# Amendment {number} ends here. Reason: {' '.join(reason.split())}\n"
         protocol = parse_protocol(study.text + study.appended + note, folder / PROTOCOL)
         _require_only_additions(study.protocol, protocol, folder)
-        record = _pin(protocol, folder, study.appended + note, study.planned)
+        record = _pin(protocol, folder, study.appended + note, study.planned, study.least_venues)
         concerns = _concerned_cohorts(study, protocol, record)
         if read := [cohort for cohort in concerns if study.is_open(cohort)]:
             raise IntegrityError(
                 f"Late amendment: it concerns the cohort {read[0]}, whose truth has been read. Restore "
                 f"{folder / PROTOCOL} from audit/protocol.locked.toml, and ask the new question in a new study."
             )
+        _require_sealed_layers(study, protocol)
         record = {"study_id": study.identity["study_id"], "reason": reason, "concerns": concerns} | record
         # The protocol comes first: should the command die here, the note is only more text to amend.
         write_bytes(folder / PROTOCOL, (study.text + record["text"]).encode())
         _record(folder, study.journal, protocol, record, "amend", f"audit/amendment_{number}.json")
-        return _with_copies(Study(folder))
+        write_copies(study := Study(folder))
+        return study
 
 
-def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]]) -> Record:
+def shortfalls(protocol: Protocol, cohorts: dict[str, list[Venue]], least_venues: int) -> Iterator[str]:
+    """A refusal for each confirming cohort that is too small."""
+    excluded = {exclusion.venue for exclusion in protocol.exclusions}
+    for name in protocol.named("confirm"):
+        if (count := sum(venue.id not in excluded for venue in cohorts[name])) < least_venues:
+            yield (
+                f"Too few venues: the confirming cohort {name} has {count}, and needs at least {least_venues} venues. "
+                "With fewer, the bootstrap's interval is too narrow, and noise alone gives verdicts. Add venues, or "
+                'give the cohort the role "describe", which decides nothing.'
+            )
+
+
+def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]], least_venues: int) -> Record:
     models, seen = model_records(protocol, folder)
     cohorts, skipped = plan_cohorts(protocol, folder, planned)
     require_unseen(planned | cohorts, seen)
@@ -66,8 +85,15 @@ def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Ve
     for exclusion in protocol.exclusions:
         if exclusion.venue not in known:
             raise InputError(f"The excluded venue {exclusion.venue!r} is in no cohort. Use an id from episodes.json.")
+    entries = ledger.read_ledger(path := ledger_path(protocol, folder))
+    for name, venues in cohorts.items():  # a spent venue is the graver fault, so it is named first
+        ledger.check(path, entries, protocol.cohort(name), venues)
+    for refusal in shortfalls(protocol, planned | cohorts, least_venues):
+        raise InputError(refusal)
     members = {name: [venue.model_dump(exclude_defaults=True) for venue in venues] for name, venues in cohorts.items()}
     return {
+        "version": LOCK_VERSION,
+        "least_venues": least_venues,
         "time": now(),
         "text": text,
         "code": code_record(),
@@ -82,7 +108,7 @@ def _record(folder: Path, journal: Journal, protocol: Protocol, record: Record, 
         (protocol.cohort(name), [Venue(**venue) for venue in venues]) for name, venues in record["cohorts"].items()
     ]
     identity = {"study_id": record["study_id"], "study": protocol.name}
-    ledger.enter(folder / Path(protocol.ledger).expanduser(), identity, cohorts, "locked")
+    ledger.enter(ledger_path(protocol, folder), identity, cohorts, "locked")
     data = encode(record)
     write_bytes(folder / file, data)
     journal.add(event, file=file, sha256=sha256(data))
@@ -98,6 +124,19 @@ def _require_only_additions(old: Protocol, new: Protocol, folder: Path) -> None:
         )
 
 
+def _require_sealed_layers(study: Study, new: Protocol) -> None:
+    """Once truth is read no seal is made again, so a new contrast can score only what the seals hold."""
+    for contrast in new.contrasts[len(study.protocol.contrasts) :] if study.journal.all("open") else ():
+        for cohort in (name for name in contrast.cohorts if study.journal.all("seal", cohort=name)):
+            for name, receipt in SealedCohort(study, cohort).receipts().items():
+                product, layers = name.rsplit(".", 1)[1], receipt.get("layers", [])
+                bars = contrast.score in ERROR_BAR_SCORES and product in (f"arm-{contrast.a}", f"arm-{contrast.b}")
+                if (bars and len(layers) < 2) or (not contrast.is_published and not layers):
+                    raise IntegrityError(
+                        f"Late amendment: the seal {name} lacks what the new contrast would score. Remove it."
+                    )
+
+
 def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]:
     """Worked out from the change itself, so that nobody has to declare it."""
     old = study.protocol
@@ -105,9 +144,8 @@ def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]
     # A method's network comes with depthcast. Once truth is read, seals outlast an upgrade; before, they are remade.
     upgraded = record["code"] != study.code
     shipped = {f"arm {arm.name}" for arm in old.arms if arm.method and upgraded}
-    if new.arms != old.arms or any(
-        record["models"].get(name) != study.models[name] for name in study.models.keys() - shipped
-    ):
+    changed = {name for name in study.models.keys() - shipped if record["models"].get(name) != study.models[name]}
+    if new.arms != old.arms or changed or (record["models"] != study.models and not upgraded):
         return every
     concerned = set(held_out if study.journal.all("open") else every) if upgraded else set()
     for cohort in new.cohorts[len(old.cohorts) :]:
@@ -119,28 +157,3 @@ def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]
     for exclusion in new.exclusions[len(old.exclusions) :]:
         concerned |= {name for name, venues in study.planned.items() if exclusion.venue in {v.id for v in venues}}
     return sorted(concerned or held_out or every)
-
-
-def _with_copies(study: Study) -> Study:
-    """Write the two files that are there for people and their own programs. Nothing reads them back."""
-    write_bytes(study.folder / "audit" / "protocol.locked.toml", study.text.encode())
-    episodes = [
-        each for name in study.scored for venue in study.venues(name) for each in _described(study, name, venue)
-    ]
-    write_bytes(study.folder / "episodes.json", encode({"episodes": episodes}))
-    return study
-
-
-def _described(study: Study, cohort: str, venue: Venue) -> list[Record]:
-    source = study.protocol.source_of(cohort)
-    scan = reopen(source, study.folder, venue)
-    described = []
-    for number, episode in enumerate(venue.episodes):
-        cameras = [query_camera(scan, source, index) for index in episode.queries]
-        queries = [
-            {"K": c.K.tolist(), "world_from_camera": c.world_from_camera.tolist(), "width": c.width, "height": c.height}
-            for c in cameras
-        ]
-        where = {"cohort": cohort, "venue": venue.id, "source": source.name, "scan": venue.location}
-        described.append({"id": venue.episode_id(number), **where, "inputs": episode.inputs, "queries": queries})
-    return described

@@ -17,6 +17,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
@@ -24,12 +25,16 @@ from depthcast.geometry.view import view_of
 from depthcast.methods.published.shared_run import Layers, shared_layers
 from depthcast.methods.settings import Settings
 from depthcast.scene.scene import fit
+from depthcast.scoring.answers import Answer, checked_answers, read_answers, require_metres
+from depthcast.scoring.entry_points import find_entry_point, users_traceback
+from depthcast.scoring.episodes import Episode
 from depthcast.splat.devices import Device
-from depthcast.study.audit import audited
+from depthcast.study.audit import ReadAudit, audited
 from depthcast.study.cohorts import Venue, reopen
+from depthcast.study.content import file_sha256, inputs_sha256
 from depthcast.study.gpus import claim_gpu
 from depthcast.study.protocol import Arm, Source, StudySettings
-from depthcast.study.provenance import arm_models, code_record, fit_options, jepa_of, load_function
+from depthcast.study.provenance import arm_files, arm_models, code_record, fit_options, jepa_of, listed_files
 from depthcast.study.records import IntegrityError, Record
 from depthcast.study.sources import query_camera
 from depthcast.support.costs import peak_memory_mb, timed
@@ -51,7 +56,13 @@ class Task:
     products: dict[str, Arm | None]
     code: Record
     models: dict[str, str]
-    device: Device = "cpu"
+    device: Device
+    files: list[str]  # those that the protocol pins for every arm
+    arms_with_error_bars: set[str]
+
+    @property
+    def episode(self) -> Episode:
+        return self.venue.episodes[self.number]
 
     @property
     def episode_id(self) -> str:
@@ -64,6 +75,8 @@ class Product:
     costs: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     models: Record = field(default_factory=dict)
+    layers: list[str] = field(default_factory=list)
+    unpinned: dict[str, str] = field(default_factory=dict)  # the hash of each file that the arm read, unlisted
 
 
 @dataclass
@@ -71,10 +84,11 @@ class Outcome:
     products: dict[str, Product] = field(default_factory=dict)
     audit: Record = field(default_factory=dict)
     failure: str | None = None
+    traceback: str = ""
 
 
 @dataclass(frozen=True, eq=False)
-class _Inputs:
+class Inputs:
     native: list[Frame]
     frames: list[Frame]  # cropped, if the source says so
     cameras: list[Camera]
@@ -85,22 +99,31 @@ def run_episode(task: Task) -> Outcome:
     with _ONE_AT_A_TIME, _prepared_worker(task):
         outcome, step = Outcome(), "reading"
         try:
-            scan, episode = reopen(task.source, task.folder, task.venue), task.venue.episodes[task.number]
-            cameras = [query_camera(scan, task.source, index) for index in episode.queries]
-            with audited(scan, episode, task.episode_id, task.folder / "truth") as audit:
-                native = [scan[index] for index in episode.inputs]
+            scan = reopen(task.source, task.folder, task.venue)
+            cameras = [query_camera(scan, task.source, index) for index in task.episode.queries]
+            with audited(scan, task.episode, task.episode_id, task.folder / "truth") as audit:
+                inputs = read_inputs(task, scan, cameras)
                 audit.bar_containers()
                 outcome.audit = audit.record()
-                frames = [published_frame(frame) for frame in native] if task.source.cropped else native
-                inputs = _Inputs(native, frames, cameras)
                 for step in task.products:
-                    outcome.products[step] = _produce(step, task, inputs)
+                    outcome.products[step] = _produce(step, task, inputs, audit)
         except (IntegrityError, UnavailableError):
             raise
         except (Exception, SystemExit) as error:  # a user's arm may raise anything
             cause = str(error) if isinstance(error, DepthcastError) else f"{type(error).__name__}: {error}"
-            outcome.failure = f"{step}: {cause}"
+            outcome.failure, outcome.traceback = f"{step}: {cause}", users_traceback(error)
         return outcome
+
+
+def read_inputs(task: Task, scan: Capture, cameras: list[Camera] | None = None) -> Inputs:
+    cameras = cameras or [query_camera(scan, task.source, index) for index in task.episode.queries]
+    native = [scan[index] for index in task.episode.inputs]
+    if task.venue.inputs_sha256 and inputs_sha256(native, cameras) != task.venue.inputs_sha256[task.number]:
+        raise IntegrityError(
+            f"Changed data: the scan {task.venue.location} has other pixels or intrinsics than at the lock. "
+            "Restore it, or exclude its venue by an amendment."
+        )
+    return Inputs(native, [published_frame(frame) for frame in native] if task.source.cropped else native, cameras)
 
 
 @contextmanager
@@ -131,21 +154,33 @@ def _pin_torch_threads(task: Task) -> None:
         torch.set_num_threads(task.settings.threads)
 
 
-def _produce(name: str, task: Task, inputs: _Inputs) -> Product:
+def _produce(name: str, task: Task, inputs: Inputs, audit: ReadAudit) -> Product:
     product, arm = Product(), task.products[name]
     if arm is not None:
-        with timed(product.costs, "total_s"):
-            depths = _arm_depths(arm, task, inputs, product)
-        queries = [{name: depth_m} for depth_m in _checked_depths(depths, inputs.cameras)]
+        answers = _arm_answers(arm, task, inputs, product, audit)
+        queries = [{layer_name(arm, kind): values for kind, values in answer.items()} for answer in answers]
     elif name == "jepa":
         jepa, views = _locked_jepa(task), [view_of(frame) for frame in inputs.frames]
         with timed(product.costs, "log_p_s"):
             queries = [{"log_p": jepa.log_p(views, camera)} for camera in inputs.cameras]
     else:
         queries = _state_layers(task, inputs, product)
-    product.data = packed(queries)
+    product.data, product.layers = packed(queries), list(queries[0])
     product.costs["peak_memory_mb"] = peak_memory_mb()
     return product
+
+
+def layer_name(arm: Arm, kind: str) -> str:
+    """Of one of the maps that an arm answers with."""
+    return f"arm-{arm.name}" + ("" if kind == "depth" else f"+{kind}")
+
+
+def unpacked(data: bytes, queries: list[Layers]) -> None:
+    """Add a product's layers to each query's."""
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        for key in arrays.files:
+            query, layer = key.split(".")
+            queries[int(query)][layer] = arrays[key]
 
 
 def packed(queries: list[Layers]) -> bytes:
@@ -160,7 +195,7 @@ def packed(queries: list[Layers]) -> bytes:
 
 
 def _require_locked(task: Task, model: str, found_sha256: str) -> None:
-    if found_sha256 != task.models[model]:
+    if found_sha256 != task.models.get(model):
         raise IntegrityError(
             f"Changed code or model: a worker's {model} is not the locked one. Give every machine the same file."
         )
@@ -173,7 +208,7 @@ def _locked_jepa(task: Task) -> Any:
     return jepa
 
 
-def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]:
+def _state_layers(task: Task, inputs: Inputs, product: Product) -> list[Layers]:
     locked = task.settings.model_dump(include=set(Settings.model_fields))
     settings = Settings(**locked, device=task.device, preset="published" if task.source.cropped else None)
     if settings.encoder == "depthsplat":
@@ -187,27 +222,32 @@ def _state_layers(task: Task, inputs: _Inputs, product: Product) -> list[Layers]
     return queries
 
 
-def _arm_depths(arm: Arm, task: Task, inputs: _Inputs, product: Product) -> Any:
-    if arm.predictions:
-        path = task.folder / Path(arm.predictions).expanduser() / f"{task.episode_id}.npy"
-        try:
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not a plain array"
-            raise InputError(f"{path} cannot be read: {cause}. Save (queries, H, W) metres with numpy.save.") from None
-    for model, found_sha256 in arm_models(arm, task.folder)[0].items():
+def _arm_answers(arm: Arm, task: Task, inputs: Inputs, product: Product, audit: ReadAudit) -> list[Answer]:
+    shared = listed_files(task.files, task.folder)
+    found = arm_models(arm, task.folder)[0] | {f"file {name}": file_sha256(path) for name, path in shared.items()}
+    for model, found_sha256 in found.items():
         _require_locked(task, model, found_sha256)
+    if arm.method:
+        with timed(product.costs, "total_s"):
+            scene = fit(inputs.frames, arm.method, device=task.device, **fit_options(arm, task.folder))
+            answers = checked_answers([scene.predict(camera) for camera in inputs.cameras], inputs.cameras)
+        product.warnings += scene.warnings
+        return answers
     if arm.entry_point:
-        function = load_function(arm.entry_point, task.folder)
-        _pin_torch_threads(task)
-        return list(function(list(inputs.frames), list(inputs.cameras), **arm.options))
-    scene = fit(inputs.frames, str(arm.method), device=task.device, **fit_options(arm, task.folder))
-    product.warnings += scene.warnings
-    return [scene.predict(camera).depth for camera in inputs.cameras]
-
-
-def _checked_depths(depths: Any, cameras: list[Camera]) -> list[np.ndarray]:
-    found, wanted = [np.shape(depth) for depth in depths], [(camera.height, camera.width) for camera in cameras]
-    if found != wanted:
-        raise InputError(f"The depths have the shapes {found[:4]}, not {wanted}. Give one (H, W) map for each query.")
-    return [np.asarray(depth, np.float32) for depth in depths]
+        entry = find_entry_point(arm.entry_point, task.folder)
+        pinned = [path.resolve() for path in (*shared.values(), *arm_files(arm, task.folder).values())]
+        audit.take_own_files()
+        with entry.loaded() as function, timed(product.costs, "total_s"):
+            _pin_torch_threads(task)
+            answers = checked_answers(
+                function(list(inputs.frames), list(inputs.cameras), **arm.options), inputs.cameras
+            )
+        unpinned = sorted(path for path in audit.take_own_files() if not any(map(path.is_relative_to, pinned)))
+        product.unpinned = {str(path): file_sha256(path) for path in unpinned}
+    else:
+        folder = task.folder / Path(str(arm.predictions)).expanduser()
+        answers = checked_answers(read_answers(folder, task.episode_id, inputs.cameras), inputs.cameras)
+    product.warnings += require_metres(answers, inputs.frames)
+    if arm.name in task.arms_with_error_bars and len(answers[0]) == 1:
+        raise InputError("A contrast scores its error bars, and it gave none. Give uncertainty, or low and high.")
+    return answers

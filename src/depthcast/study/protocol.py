@@ -11,12 +11,14 @@ from depthcast.methods.published.fusion import LOG_P_ARMS, FusionArm
 from depthcast.methods.published.shared_run import published_method
 from depthcast.methods.settings import MethodName
 from depthcast.scoring.episodes import STRIDES
+from depthcast.scoring.scores import ERROR_BAR_SCORES, MEANINGS
 from depthcast.scoring.statistics import Comparison, Verdict
 from depthcast.study.records import require_version
 from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
 
 MAX_VENUES = 10_000
+_OWN_REGIONS = ("observed", "unobserved")  # those of `evaluate`, which the CAJU-3D reports do not have
 
 Role = Literal["fit", "confirm", "describe", "protected"]
 # These names become parts of file names.
@@ -91,6 +93,7 @@ class Arm(_Section):
     entry_point: str | None = None
     predictions: str | None = None
     options: dict[str, Any] = {}
+    files: list[str] = []
     trained_on: list[str] = []
 
     @model_validator(mode="after")
@@ -113,7 +116,20 @@ class Contrast(_Section):
     b: Name
     cohorts: list[Name] = Field(min_length=1)
     name: Name | None = None
-    region: Literal["all", "near", "far", "covered", "uncovered"] = "all"
+    region: Literal["all", "near", "far", "covered", "uncovered", "observed", "unobserved"] = "all"
+    score: Literal[tuple(MEANINGS)] = "absrel"  # type: ignore[valid-type]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_score(cls, table: Any) -> Any:
+        """`evaluate` puts the region before the score, as in observed_absrel."""
+        region, _, score = str(table.get("score")).partition("_") if isinstance(table, dict) else ("", "", "")
+        return table | {"region": region, "score": score} if region in _OWN_REGIONS and "region" not in table else table
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it takes a score that every arm gets anyway."""
+        return self.score == "absrel" and self.region not in _OWN_REGIONS
 
 
 class Rule(_Section):
@@ -138,6 +154,7 @@ class Protocol(_Section):
     seed: int = 0
     ledger: str = "../depthcast-ledger.jsonl"
     reuse: list[str] = []
+    files: list[str] = []
     settings: StudySettings = StudySettings()
     sources: list[Source] = Field(min_length=1)
     cohorts: list[Cohort] = Field(min_length=1)
@@ -156,6 +173,11 @@ class Protocol(_Section):
         for contrast in self.contrasts:
             _require_known("arm", (contrast.a, contrast.b), arms)
             _require_known("cohort that may be opened", contrast.cohorts, self.named("fit", "confirm", "describe"))
+        for arm in self.arms:
+            if arm.name in self.arms_with_error_bars and (
+                arm.shares_state or (arm.method and published_method(arm.method))
+            ):
+                raise ValueError(f"a contrast scores the error bars of the arm {arm.name}, which has none")
         confirming = self.named("confirm")
         deciding = [c.name for c in self.contrasts if c.name and len(c.cohorts) == 1 and c.cohorts[0] in confirming]
         for rule in self.rules:
@@ -176,6 +198,11 @@ class Protocol(_Section):
     @property
     def fits_tables(self) -> bool:
         return any(arm.fusion for arm in self.arms)
+
+    @property
+    def arms_with_error_bars(self) -> set[str]:
+        """Those that must give them, because a contrast scores them."""
+        return {name for each in self.contrasts if each.score in ERROR_BAR_SCORES for name in (each.a, each.b)}
 
     @property
     def needs_log_p(self) -> bool:

@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 
 from depthcast.support.errors import DepthcastError, InputError, OutputError, require_known_format
 
-FORMAT_VERSION = 1  # of the protocol, and of every record in a study's folder and ledger
+FORMAT_VERSION = 1  # of the protocol, the ledger, and every record in a study's folder but these:
+LOCK_VERSION = 2  # of the lock and its amendments. Version 1 knew data by name alone, and had no least cohort
 Record = dict[str, Any]
 
 
@@ -37,20 +38,20 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def require_version(record: Any, origin: object) -> None:
+def require_version(record: Any, origin: object, newest: int = FORMAT_VERSION) -> None:
     if not isinstance(record, dict) or not isinstance(record.get("version"), int):
         raise InputError(f"{origin} has no format version. A protocol begins with the line: version = 1")
-    require_known_format(origin, record["version"], FORMAT_VERSION)
+    require_known_format(origin, record["version"], newest)
 
 
-def decode(data: bytes, origin: object) -> Record:
+def decode(data: bytes, origin: object, newest: int = FORMAT_VERSION) -> Record:
     try:
         record = json.loads(data)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict) or not isinstance(record.get("version"), int):
         raise IntegrityError(f"{origin} is damaged: it is not a record of a study. Restore it from a copy.")
-    require_version(record, origin)
+    require_version(record, origin, newest)
     return record
 
 

@@ -12,6 +12,7 @@ from depthcast.study.analysis import analyse, fitted_tables
 from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
 from depthcast.study.gpus import visible_gpus
 from depthcast.study.producers import Outcome, Task, run_episode
+from depthcast.study.protocol import Protocol
 from depthcast.study.records import IntegrityError, sha256
 from depthcast.study.teacher import TeacherAccess
 from depthcast.support.atomic import write_bytes
@@ -19,6 +20,7 @@ from depthcast.support.errors import InputError
 from depthcast.support.pools import DIED, Pool
 
 Stage = Literal["predict", "fit", "confirm"]
+LOGS = "logs"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Execution:
     scheduler: str | None = None
     say: Callable[[str], None] = lambda text: None
     progress: Callable[[str, float], None] = lambda doing, share: None
+
+    def pool(self, protocol: Protocol) -> Pool:
+        one_a_gpu = self.workers is None and self.device == "cuda"
+        workers = max(len(visible_gpus()), 1) if one_a_gpu else self.workers
+        return Pool(workers, self.scheduler, protocol.settings.threads, self.say)
 
 
 def run(path: Path, execution: Execution, until: Stage = "confirm", accept_failures: bool = False) -> Study:
@@ -68,16 +75,6 @@ def _confirm(study: Study, teacher: TeacherAccess, execution: Execution) -> None
     _publish(study, "analysis", ANALYSIS, first)
 
 
-def tasks_of(study: Study, cohort: str, device: Device = "cpu") -> list[Task]:
-    protocol = study.protocol
-    common = (protocol.settings, seals.products_of(protocol), study.code, study.models, device)
-    return [
-        Task(study.folder, cohort, protocol.source_of(cohort), venue, number, *common)
-        for venue in study.venues(cohort)
-        for number in range(len(venue.episodes))
-    ]
-
-
 def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
     unsealed, tasks = [], []
     for cohort in study.scored:
@@ -86,7 +83,7 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
             continue
         unsealed.append(cohort)
         standing = seals.standing_files(study, cohort)
-        for task in tasks_of(study, cohort, execution.device):
+        for task in seals.tasks_of(study, cohort, execution.device):
             if f"{seals.stem(task.episode_id, 'state')}.npz" in standing:
                 continue
             missing = {name: arm for name, arm in task.products.items() if not seals.is_sealed(study, task, name)}
@@ -97,26 +94,35 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
         raise InputError(
             f"{len(failures)} of {len(tasks)} episodes failed, so no more truth was opened. Mend the cause and run "
             "again, which retries only those; or pass --accept-failures to leave them out of every arm and list them "
-            f"in the report. audit/journal.jsonl has them all.{listed}"
+            f"in the report. audit/journal.jsonl has them all, "
+            f"and {study.folder / LOGS} their tracebacks.{listed}"
         )
+    for cohort in set(unsealed) & set(study.protocol.named("confirm")):
+        left = sum(
+            any(venue.episode_id(n) not in failures for n in range(len(venue.episodes)))
+            for venue in study.venues(cohort)
+        )
+        if left < study.least_venues:
+            raise InputError(
+                f"Too few venues: without its failed episodes the cohort {cohort} has {left}, and a verdict needs "
+                f"{study.least_venues}. Its truth stays unread. Mend the failures and run again, or start a new study."
+            )
     for cohort in unsealed:
         seals.seal_cohort(study, cohort, failures)
 
 
 def _compute(study: Study, tasks: list[Task], execution: Execution) -> dict[str, str]:
     """Seal each episode as it arrives, and return the causes of those that failed."""
-    workers = execution.workers
-    if workers is None and execution.device == "cuda":
-        workers = max(len(visible_gpus()), 1)
-    pool = Pool(workers, execution.scheduler, study.protocol.settings.threads, execution.say)
     execution.say(f"Predicting {len(tasks)} episodes.")
     failures = {}
-    with closing(pool.completed(run_episode, tasks)) as outcomes:
+    with closing(execution.pool(study.protocol).completed(run_episode, tasks)) as outcomes:
         try:
             for done, (task, outcome) in enumerate(outcomes, 1):
                 outcome = outcome or Outcome(failure=DIED)
                 seals.seal_outcome(task, outcome)
                 if outcome.failure:
+                    log = f"{outcome.failure}\n\n{outcome.traceback}".encode(errors="replace")
+                    write_bytes(study.folder / LOGS / f"{task.episode_id}.log", log)
                     failures[task.episode_id] = outcome.failure
                     study.journal.add("failure", cohort=task.cohort, episode=task.episode_id, cause=outcome.failure)
                 execution.progress(f"{done} of {len(tasks)} episodes", done / len(tasks))

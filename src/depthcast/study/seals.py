@@ -1,16 +1,14 @@
 """Sealed predictions. A product has a receipt with its hash, and a cohort has a manifest of all its files' hashes."""
 
-import io
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
 from depthcast.methods.published.shared_run import Layers
+from depthcast.splat.devices import Device
 from depthcast.study.cohorts import Venue
 from depthcast.study.folder import Study
-from depthcast.study.producers import Outcome, Task
-from depthcast.study.protocol import Arm, Protocol
+from depthcast.study.producers import Outcome, Task, unpacked
+from depthcast.study.protocol import Arm, Protocol, Source
 from depthcast.study.records import Record, decode, digest, encode, read_bytes, read_sealed, sha256
 from depthcast.support.atomic import write_bytes
 
@@ -18,6 +16,35 @@ from depthcast.support.atomic import write_bytes
 def products_of(protocol: Protocol) -> dict[str, Arm | None]:
     shared: dict[str, Arm | None] = dict.fromkeys(["state", "jepa"] if protocol.needs_log_p else ["state"])
     return shared | {f"arm-{arm.name}": arm for arm in protocol.arms if not arm.shares_state}
+
+
+def tasks_of(study: Study, cohort: str, device: Device = "cpu") -> list[Task]:
+    where = (study.protocol, study.folder, cohort, study.protocol.source_of(cohort))
+    return [
+        task for venue in study.venues(cohort) for task in venue_tasks(*where, venue, study.code, study.models, device)
+    ]
+
+
+def venue_tasks(
+    protocol: Protocol,
+    folder: Path,
+    cohort: str,
+    source: Source,
+    venue: Venue,
+    code: Record,
+    models: dict[str, str],
+    device: Device,
+) -> list[Task]:
+    common = (
+        protocol.settings,
+        products_of(protocol),
+        code,
+        models,
+        device,
+        protocol.files,
+        protocol.arms_with_error_bars,
+    )
+    return [Task(folder, cohort, source, venue, number, *common) for number in range(len(venue.episodes))]
 
 
 def stem(episode_id: str, product: str) -> str:
@@ -29,11 +56,13 @@ def recipe_key(task: Task, product: str) -> str:
     """A hash of all that the product depends on. A seal with the same key can stand in for computing it."""
     source, venue, arm = task.source, task.venue, task.products[product]
     recipe: list[object] = [task.code["sha256"], venue.id, venue.listing_sha256]
-    recipe += [venue.episodes[task.number].inputs, source.cropped, source.size, source.sensor, repr(source.reader)]
-    recipe += [product, task.settings.threads]
+    recipe += [task.episode.inputs, source.cropped, source.size, source.sensor, repr(source.reader)]
+    recipe += [venue.inputs_sha256[task.number : task.number + 1], product, task.settings.threads]
     if arm is not None:
-        own_models = {name: each for name, each in task.models.items() if name.split()[:2] == ["arm", arm.name]}
-        return digest([*recipe, arm.model_dump(mode="json", exclude={"trained_on"}), own_models])
+        owners = (f"arm {arm.name} ", "file ")
+        own_models = {name: each for name, each in task.models.items() if f"{name} ".startswith(owners)}
+        described = arm.model_dump(mode="json", exclude={"trained_on"})
+        return digest([*recipe, described, own_models, arm.name in task.arms_with_error_bars])
     jepa = task.models["H-JEPA"] if product == "jepa" or task.settings.gate else None
     if product == "jepa":
         return digest([*recipe, jepa])
@@ -56,9 +85,11 @@ def is_sealed(study: Study, task: Task, product: str) -> bool:
     if _matching(study.folder, task, product):
         return True
     arm = task.products[product]
-    # Prediction files may have changed under the same name, and cost nothing to read again.
-    for earlier in [] if arm and arm.predictions else study.protocol.reuse:
-        if found := _matching(study.folder / Path(earlier).expanduser(), task, product):
+    # Only what was made from pinned things is reused. Prediction files, for one, may have changed under their names.
+    known = (task.source.seeds or task.venue.inputs_sha256) and not (arm and arm.predictions)
+    for earlier in study.protocol.reuse if known else []:
+        found = _matching(study.folder / Path(earlier).expanduser(), task, product)
+        if found and not found[0].get("unpinned"):
             _write(study.folder, stem(task.episode_id, product), found[0] | {"reused_from": earlier}, found[1])
             return True
     return False
@@ -67,7 +98,7 @@ def is_sealed(study: Study, task: Task, product: str) -> bool:
 def seal_outcome(task: Task, outcome: Outcome) -> None:
     for name, product in outcome.products.items():
         receipt = {"key": recipe_key(task, name), "sha256": sha256(product.data), "device": task.device}
-        facts = {"audit": outcome.audit, "costs": product.costs, "warnings": product.warnings, "models": product.models}
+        facts = {"audit": outcome.audit} | {key: value for key, value in vars(product).items() if key != "data"}
         _write(task.folder, stem(task.episode_id, name), receipt | facts, product.data)
 
 
@@ -140,10 +171,6 @@ class SealedCohort:
                 continue
             queries: list[Layers] = [{} for _ in episode.queries]
             for product in (each for each in self._products if products is None or each in products):
-                data = self.read(f"{stem(venue.episode_id(number), product)}.npz")
-                with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-                    for key in arrays.files:
-                        query, layer = key.split(".")
-                        queries[int(query)][layer] = arrays[key]
+                unpacked(self.read(f"{stem(venue.episode_id(number), product)}.npz"), queries)
             episodes[number] = queries
         return episodes

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from depthcast.captures.capture import Capture
 from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, reopen
+from depthcast.study.content import stored_sha256
 from depthcast.study.folder import Study
 from depthcast.study.records import IntegrityError, read_sealed, sha256
 from depthcast.study.seals import SealedCohort, has_manifest
@@ -75,11 +77,11 @@ class TeacherAccess:
 
     def _extract(self, cohort: str, venue: Venue) -> bytes:
         source = self._study.protocol.source_of(cohort)
-        indices = sorted({index for episode in venue.episodes for index in episode.queries})
         depths: dict[str, Any] = {}
         try:
             scan = reopen(source, self._study.folder, venue)
-            depths = {str(index): truth_depth(scan, source, index) for index in indices}
+            _require_locked_truth(scan, venue)
+            depths = {str(index): truth_depth(scan, source, index) for index in venue.queries}
         except InputError as error:
             if not self._accept_failures:
                 raise InputError(
@@ -89,3 +91,8 @@ class TeacherAccess:
             self._study.journal.add("unreadable", cohort=cohort, venue=venue.id, cause=str(error))
         np.savez(buffer := io.BytesIO(), **depths)
         return buffer.getvalue()
+
+
+def _require_locked_truth(scan: Capture, venue: Venue) -> None:
+    if venue.truth_sha256 and stored_sha256(scan, venue.queries) != venue.truth_sha256:
+        raise InputError("Changed data: its queries' files are not those of the lock. Restore them.")

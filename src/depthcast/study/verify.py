@@ -4,17 +4,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from depthcast.study.analysis import analyse, fitted_tables
-from depthcast.study.folder import Study, working_on
+from depthcast.study.copies import check_copies
+from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
 from depthcast.study.ledger import read_ledger
 from depthcast.study.records import IntegrityError, Record, sha256
-from depthcast.study.run import tasks_of
-from depthcast.study.seals import SealedCohort, has_manifest, is_sealed
+from depthcast.study.report import check_report
+from depthcast.study.seals import SealedCohort, has_manifest, is_sealed, tasks_of
 from depthcast.study.teacher import TeacherAccess
-from depthcast.support.errors import DepthcastError
+from depthcast.support.errors import DepthcastError, InputError
 
 
-def verify(path: Path) -> Iterator[str]:
-    """Yield a line for each check that passes, and raise IntegrityError at the first that does not."""
+def verify(path: Path, report: Path | None = None) -> Iterator[str]:
+    """Yield a line for each check that passes, and raise IntegrityError at the first that does not.
+
+    `report` is a folder with a copy of the report, to check too.
+    """
     with working_on(path) as folder:
         study = Study(folder)
         yield f"ok    The protocol is the locked text, with {len(study.records) - 1} amendment(s)."
@@ -28,17 +32,35 @@ def verify(path: Path) -> Iterator[str]:
         for cohort in study.scored:
             yield _check_seals(study, cohort)
         yield _check_ledger(study)
+        yield f"ok    The {check_copies(study)} copies of the protocol, the episodes and their inputs are unedited."
+        _check_results(study)
         teacher = TeacherAccess(study)
         if (freeze := study.journal.last("freeze")) and all(map(study.is_open, study.protocol.named("fit"))):
-            study.read_record(freeze)
             _require_same(study, freeze, fitted_tables(study, teacher))
             yield "ok    Fitting again gives the frozen fusion tables, byte for byte."
         if analysis := study.journal.last("analysis", amendments=len(study.records) - 1):
-            study.read_record(analysis)
             _require_same(study, analysis, analyse(study, teacher, "verification"))
             yield "ok    Analysing again gives the same analysis, byte for byte."
         else:
             yield "note  The study has no analysis yet."
+        yield check_report(study, folder / "results")
+        if report is not None:
+            if not (report / "report.html").exists() and not (report / "report.json").exists():
+                raise InputError(
+                    f"{report} holds no report. Give the folder that `depthcast study report --out` wrote."
+                )
+            yield check_report(study, report)
+
+
+def _check_results(study: Study) -> None:
+    for kind, file in (("freeze", TABLES), ("analysis", ANALYSIS)):
+        if event := study.journal.last(kind):
+            study.read_record(event)
+        elif (study.folder / file).exists():
+            raise IntegrityError(
+                f"Broken seal: the journal has no hash of {study.folder / file}. Restore the journal from a copy; "
+                "or, if a run was killed just then, run the study again."
+            )
 
 
 def _check_order(study: Study) -> None:
@@ -78,10 +100,10 @@ def _check_seals(study: Study, cohort: str) -> str:
 
 
 def _check_ledger(study: Study) -> str:
-    own = [entry for entry in read_ledger(study.ledger) if entry["study_id"] == study.identity["study_id"]]
+    own = [entry for entry in read_ledger(study.ledger) if entry.study_id == study.identity["study_id"]]
     if not own:
         return f"note  The ledger {study.ledger} does not know this study, as when a study is copied elsewhere."
-    read = {entry["cohort"] for entry in own if entry["action"] == "read"}
+    read = {entry.cohort for entry in own if entry.action == "read"}
     if unlisted := sorted(read ^ set(filter(study.is_open, study.scored))):
         raise IntegrityError(
             f"The ledger {study.ledger} and the journal disagree on whether the truth of {unlisted[0]} was read. "

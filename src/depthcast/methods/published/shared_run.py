@@ -25,7 +25,7 @@ def published_method(name: str) -> Published | None:
 def shared_layers(
     frames: Sequence[Frame], queries: Sequence[Camera], settings: Settings, short_steps: int, jepa: Any = None
 ) -> tuple[list[Layers], Log]:
-    """At each query: R7, NEAR7, F7 after each action, and alpha after FULL. These are the stages of `fit`."""
+    """At each query: R7, its hits, NEAR7, F7 after each action, and alpha after FULL. These are the stages of `fit`."""
     log, steps = Log(), {"OFF": 0, "SHORT": min(short_steps, settings.steps), "FULL": settings.steps}
     arrivals, log.warnings = TTT.intake(settings).take(frames)
     views, start = [arrival.view for arrival in arrivals], encode(arrivals, settings, log)
@@ -35,7 +35,9 @@ def shared_layers(
         state = PublishedState(TTT, settings, views, log, replace(start, gaussians=gaussians[taken]))
         for layers, query in zip(results, queries, strict=True):
             prediction = state.predict(query)
-            layers |= {name: prediction.layers[name] for name in ("R7", "NEAR7", "alpha")} | {action: prediction.depth}
+            layers |= {name: prediction.layers[name] for name in ("R7", "hit", "NEAR7", "alpha")} | {
+                action: prediction.depth
+            }
             log.costs[f"F7_{action}_s"] = log.costs.get(f"F7_{action}_s", 0) + prediction.costs["F7_s"]
             log.costs["R7_s"] = log.costs.get("R7_s", 0) + prediction.costs["R7_s"] / len(steps)
     return results, log

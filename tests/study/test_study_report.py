@@ -1,0 +1,87 @@
+"""All that a reader is shown is checked, and says what it means."""
+
+import shutil
+
+import pytest
+from studies import append, cohort, locked_study, result, run_here
+
+from depthcast.study import report
+from depthcast.study.locking import amend
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    run_here(folder := locked_study(tmp_path_factory.mktemp("finished")))
+    report.write_report(folder)
+    return folder
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "study")
+
+
+def edit(path):
+    path.write_bytes(path.read_bytes().replace(b"1", b"2"))
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "results/report.html",
+        "results/report.json",
+        "results/tables/contrasts.csv",
+        "results/tables/contrasts.tex",
+        "episodes.json",
+        "audit/protocol.locked.toml",
+    ],
+)
+def test_an_edit_of_anything_that_is_shown_is_caught(folder, cli, file):
+    assert cli("study", "verify", folder).code == 0
+    edit(folder / file)
+    refused = cli("study", "verify", folder)
+    assert refused.code == 1 and file in refused.err
+
+
+@pytest.mark.parametrize(("lines", "file"), [(1, "report.html"), (2, "analysis.json")])
+def test_cutting_the_journal_hides_no_edit(folder, cli, lines, file):
+    journal = folder / "audit/journal.jsonl"
+    journal.write_text("".join(journal.read_text().splitlines(True)[:-lines]))
+    edit(folder / "results" / file)
+    assert file in cli("study", "verify", folder).err
+
+
+def test_a_copy_of_the_report_is_checked(folder, cli, tmp_path):
+    cli("study", "report", folder, "--out", copy := tmp_path / "copy")
+    assert cli("study", "verify", folder, "--report", copy).code == 0
+    edit(copy / "report.html")
+    assert "Edited report" in cli("study", "verify", folder, "--report", copy).err
+    assert "holds no report" in cli("study", "verify", folder, "--report", tmp_path).err
+
+
+@pytest.mark.parametrize("since", ["upgrade", "amendment"])
+def test_an_earlier_report_is_held_to_its_hash(folder, cli, monkeypatch, since):
+    if since == "upgrade":
+        monkeypatch.setattr(report, "code_record", lambda: {"sha256": "0"})
+        monkeypatch.setattr(report, "render", lambda *_, **__: b"another page")
+    else:
+        append(folder, cohort("fresh", "confirm", count=1))
+        amend(folder, "more venues")
+    assert "as it was written" in cli("study", "verify", folder).out
+    edit(folder / "results/report.html")
+    assert "Edited report" in cli("study", "verify", folder).err
+
+
+def test_the_page_gives_its_result_first_and_fits_a_phone(finished):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    scores = result(finished)["cohorts"]["confirm"]["abs_rel"]
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page(viewport={"width": 400, "height": 700})
+        page.goto((finished / "results/report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        line = page.locator(".result")
+        assert f"AbsRel {scores['KF']['all']:.4f} against {scores['R7']['all']:.4f}, on 2 venues" in line.inner_text()
+        assert line.bounding_box()["y"] < 300
+        assert {"AbsRel", "SUPPORTED", "PARTIAL", "near, far", "DIS"} <= set(page.locator("dt").all_inner_texts())
