@@ -94,7 +94,7 @@ def outputs(run, folder):
 
 
 def test_nothing_that_was_public_is_gone(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("depthcast.scoring.statistics.LEAST_VENUES", 1, raising=False)  # to keep the study tiny
+    monkeypatch.setattr("depthcast.scoring.statistics.LEAST_VENUES", 1)  # to keep the study tiny
 
     def run(*words):
         result = cli(*words)

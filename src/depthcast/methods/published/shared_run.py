@@ -35,11 +35,11 @@ def shared_layers(
         state = PublishedState(TTT, settings, views, log, replace(start, gaussians=gaussians[taken]))
         for layers, query in zip(results, queries, strict=True):
             prediction = state.predict(query)
-            layers |= {name: prediction.layers[name] for name in ("R7", "hit", "NEAR7", "alpha")} | {
-                action: prediction.depth
-            }
+            layers |= {name: prediction.layers[name] for name in ("R7", "hit", "NEAR7", "alpha")}
+            layers[action] = prediction.depth
             log.costs[f"F7_{action}_s"] = log.costs.get(f"F7_{action}_s", 0) + prediction.costs["F7_s"]
             log.costs["R7_s"] = log.costs.get("R7_s", 0) + prediction.costs["R7_s"] / len(steps)
+    log.warnings = state.warnings
     return results, log
 
 
