@@ -4,6 +4,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import trimesh
+from analytic import camera_at, frame_of
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
 from plyfile import PlyData
@@ -101,6 +103,8 @@ def test_a_far_data_set_survives_32_bits_and_records_its_origin(cli, frames, tmp
     places_m = np.float32([entry["transform_matrix"] for entry in listed["frames"]])[:, :3, 3] + shift_m
     np.testing.assert_allclose(places_m, [frame.camera.world_from_camera[:3, 3] for frame in frames], atol=1e-5)
     first_m = world_points(frames[0].camera, frames[0].depth)[frames[0].depth > 0][0]
+    found_m = dc.load(tmp_path / "set").poses[:, :3, 3]
+    np.testing.assert_allclose(found_m, places_m + UTM_M, rtol=0, atol=1e-5)
     np.testing.assert_allclose(np.float32([seeds[axis][0] for axis in "xyz"]) + shift_m, first_m, atol=1e-5)
 
 
@@ -109,6 +113,65 @@ def test_a_data_set_keeps_depth_that_no_png_can_hold(cli, frames, tmp_path):
     _, path = saved([replace(frames[0], depth=depth_m)], tmp_path)
     assert cli("export", path, "--nerfstudio", tmp_path / "set").code == 0
     np.testing.assert_allclose(dc.load(tmp_path / "set")[0].depth, depth_m, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shift_m", [np.zeros(3), UTM_M], ids=["near", "far"])
+@pytest.mark.parametrize("suffix", [".ply", ".GLB"])
+def test_trimesh_opens_the_mesh_in_the_captures_frame(cli, frames, tmp_path, shift_m, suffix):
+    scene, path = saved([moved(frame, shift_m) for frame in frames], tmp_path)
+    file = tmp_path / f"mesh{suffix}"
+    assert cli("export", path, "--mesh", file).code == 0
+    mesh, opened = scene.mesh(), trimesh.load(file, force="mesh", process=False)
+    assert len(mesh.faces) > 200
+    np.testing.assert_allclose(opened.vertices, mesh.vertices, rtol=0, atol=1e-5)
+    np.testing.assert_array_equal(opened.faces, mesh.faces)
+    if suffix == ".ply":
+        np.testing.assert_allclose(opened.visual.vertex_colors[:, :3] / 255, mesh.colors, atol=0.003)
+        np.testing.assert_array_equal(PlyData.read(file)["vertex"]["uncertainty"], mesh.uncertainty)
+    else:
+        (part,) = trimesh.load(file, process=False).geometry.values()
+        np.testing.assert_array_equal(part.vertex_attributes["_UNCERTAINTY"].ravel(), mesh.uncertainty)
+
+
+@pytest.mark.parametrize(("suffix", "grey"), [(".ply", 0.5), (".glb", 0.214)])  # glTF's colours are linear
+def test_open3d_opens_the_mesh_of_a_capture(cli, tmp_path, suffix, grey):
+    open3d = pytest.importorskip("open3d")
+    write_nerfstudio([replace(frame_of(camera_at()), color=np.full((48, 64, 3), 128, np.uint8))], tmp_path / "scan")
+    file = tmp_path / f"mesh{suffix}"
+    assert cli("export", tmp_path / "scan", "--mesh", file).code == 0
+    opened = open3d.io.read_triangle_mesh(str(file))
+    assert len(opened.triangles) > 200
+    np.testing.assert_allclose(np.asarray(opened.vertices) @ (0.5, 0.2, 1), 2, atol=0.01)
+    np.testing.assert_allclose(opened.vertex_colors, grey, atol=0.005)
+
+
+def test_the_flags_of_the_occupancy_map_reach_it(cli, frames, tmp_path):
+    _, path = saved(frames, tmp_path)
+    result = cli(
+        "export", path, "--occupancy", tmp_path / "map.yaml", "--heights", "-0.5,1", "--up", "z", "--cell", 0.2
+    )
+    assert result.code == 0 and "heights -0.50 to 1.00 m along z" in result.out
+    assert "resolution: 0.2" in (tmp_path / "map.yaml").read_text()
+    (tmp_path / "map.yaml").unlink()
+    assert "map.pgm already exists" in cli("export", path, "--occupancy", tmp_path / "map.yaml").err
+    assert "LOW,HIGH" in cli("export", path, "--occupancy", tmp_path / "b.yaml", "--heights", "1").err
+    assert "needs --occupancy" in cli("export", path, "--points", tmp_path / "b.ply", "--cell", 0.2).err
+
+
+def test_a_mesh_that_cannot_be_made_is_explained(cli, frames, tmp_path):
+    _, path = saved([replace(frames[0], depth=np.eye(36, 48) * 2)], tmp_path)
+    assert ".ply or .glb" in cli("export", path, "--mesh", tmp_path / "a.obj").err
+    assert "too little surface" in cli("export", path, "--mesh", tmp_path / "a.ply").err
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("output", ["--nerfstudio", "--points"])
+def test_running_out_of_memory_is_explained_and_leaves_nothing(cli, frames, tmp_path, monkeypatch, output):
+    _, path = saved(frames, tmp_path)
+    monkeypatch.setattr(PlyData, "write", lambda *_: np.empty(2**60, np.uint8))
+    result = cli("export", path, output, tmp_path / "out")
+    assert result.code == 1 and "ran out of memory" in result.err
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_one_output_in_the_way_stops_them_all(cli, frames, tmp_path):

@@ -7,6 +7,7 @@ import typer
 
 from depthcast.cli import check, demo, evaluate, export, fit, predict, study, track, train, view
 from depthcast.support.errors import DepthcastError
+from depthcast.support.limits import within_memory
 from depthcast.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,7 +42,8 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 on bad input or a failed check, and 2 on bad usage."""
     try:
-        app(arguments, prog_name="depthcast")
+        with within_memory("The command"):
+            app(arguments, prog_name="depthcast")
     except DepthcastError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

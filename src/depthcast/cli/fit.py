@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from depthcast.cli.fit_options import SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Inputs, Overwrite, parse_inputs
-from depthcast.cli.reader_options import open_capture, with_reader_options
+from depthcast.cli.parsing import Inputs, Overwrite, indices_text
+from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted
 
 
@@ -29,17 +29,14 @@ def fit(
     Example:
       depthcast fit scan/ --out room.depthcast
     """
-    spans = parse_inputs(inputs, input_count)
-
     from depthcast.export.folder import require_free_file
 
     require_free_file(out, overwrite, capture)
 
     from depthcast.cli.sources import fit_capture
 
-    scene, fitted = fit_capture(open_capture(capture, reader), spans, input_count, settings)
-    scene.save(out, overwrite=overwrite)
-    print(
-        f"Fitted {counted(len(fitted), 'frame')} with {scene.info['settings']['method']}: {','.join(map(str, fitted))}"
-    )
-    print(f"Wrote {out}")
+    fitted = fit_capture(capture, inputs, input_count, settings, reader)
+    fitted.scene.save(out, overwrite=overwrite)
+    info, indices = fitted.scene.info, fitted.inputs
+    print(f"Fitted {counted(len(indices), 'frame')} with {info['settings']['method']}: {indices_text(indices)}")
+    print(f"Wrote {out}, which holds {counted(len(info['frames']), 'keyframe')}")

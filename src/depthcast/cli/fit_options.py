@@ -7,15 +7,10 @@ import typer
 
 from depthcast.cli.parsing import Flag, flag_group, parse_size
 from depthcast.methods.table import DEFAULT, NAMES
-from depthcast.support.limits import MAX_FIT_FRAMES
 
 INPUTS_A_SCENE = 16
-SceneInputCount = Annotated[
-    int | None,
-    typer.Option(
-        min=1, max=MAX_FIT_FRAMES, metavar="N", help=f"How many frames to choose.  [default: {INPUTS_A_SCENE}]"
-    ),
-]
+_HOW_MANY = f"How many frames to choose.  [default: all, or {INPUTS_A_SCENE} for a method with a limit]"
+SceneInputCount = Annotated[int | None, typer.Option(min=1, metavar="N", help=_HOW_MANY)]
 
 _FLAGS: dict[str, Flag] = {
     "method": (Literal[NAMES], None, f"How to predict.  [default: {DEFAULT}]"),

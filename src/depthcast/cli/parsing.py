@@ -3,7 +3,8 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,6 +55,12 @@ def flag_of(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 
 
+def flag_words(values: dict[str, Any]) -> list[str]:
+    """The flags that would give these values of a `flag_group`."""
+    texts = {name: "x".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()}
+    return [flag_of(name) + ("" if text is True else f"={text}") for name, text in texts.items()]
+
+
 def parse_indices(text: str, flag: str) -> list[range]:
     """Ranges include both ends, and stay unexpanded until the number of frames is known."""
     spans = []
@@ -66,6 +73,12 @@ def parse_indices(text: str, flag: str) -> list[range]:
             )
         spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
     return spans
+
+
+def indices_text(indices: Sequence[int]) -> str:
+    """As `parse_indices` reads them."""
+    runs = [[index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
 
 
 def checked_indices(spans: list[range], flag: str, frame_count: int, source: Path) -> list[int]:

@@ -13,13 +13,13 @@ from depthcast.cli.parsing import (
     Overwrite,
     Source,
     checked_indices,
+    indices_text,
     parse_indices,
     parse_inputs,
     parse_output_size,
 )
 from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import counted, print_table, progress_bar, warn
-from depthcast.support.limits import MAX_FIT_FRAMES
 
 _INPUTS_A_QUERY = 7
 _MAX_TABLE_ROWS = 20
@@ -42,7 +42,6 @@ def predict(
         int | None,
         typer.Option(
             min=1,
-            max=MAX_FIT_FRAMES,
             metavar="N",
             help=f"How many frames to choose for each query. [default: {_INPUTS_A_QUERY}]",
         ),
@@ -103,7 +102,7 @@ def print_summary(record: dict[str, Any], out: Path) -> None:
         score = entry["score"] or {}
         absrel, coverage = score.get("absrel"), score.get("interval_coverage")
         figures = ["" if absrel is None else f"{absrel:.4f}", "" if coverage is None else f"{coverage:.1%}"]
-        inputs = ",".join(map(str, record["fits"][entry["fit"]]["inputs"] or []))
+        inputs = indices_text(record["fits"][entry["fit"]]["inputs"] or [])
         rows.append([entry["folder"], f"{entry['observed_share']:.1%}", *figures, inputs])
     print_table(rows)
     if len(queries) > _MAX_TABLE_ROWS:

@@ -1,18 +1,22 @@
 """From CAPTURE|SCENE and flags to fitted scenes."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from depthcast.captures.capture import Capture
+from depthcast.captures.check.quick import capture_warnings
 from depthcast.captures.choose import choose_for_capture
 from depthcast.captures.io.entries import ARCHIVE_SUFFIXES
 from depthcast.cli.fit_options import INPUTS_A_SCENE
 from depthcast.cli.parsing import checked_indices, flag_of, parse_inputs
 from depthcast.cli.reader_options import open_capture
 from depthcast.cli.terminal import counted, progress_bar, warn
+from depthcast.methods.table import DEFAULT, method_named
 from depthcast.scene.scene import Scene, fit, load_scene
 from depthcast.support.errors import InputError
 
@@ -43,25 +47,35 @@ def named_inputs(capture: Capture, spans: list[range]) -> list[int]:
     return inputs
 
 
+@dataclass(frozen=True)
+class Fitted:
+    scene: Scene
+    capture: Capture | None = None  # None for a scene file
+    inputs: Sequence[int] = ()
+
+
 def scene_of(
     path: Path, inputs: str | None, input_count: int | None, settings: dict[str, Any], reader: dict[str, Any]
-) -> tuple[Scene, Capture | None]:
-    """A scene file's scene; or a capture's, and the capture."""
+) -> Fitted:
     if is_scene_file(path):
-        return open_scene(path, settings, reader | {"inputs": inputs, "input_count": input_count}), None
-    spans, capture = parse_inputs(inputs, input_count), open_capture(path, reader)
-    return fit_capture(capture, spans, input_count, settings)[0], capture
+        return Fitted(open_scene(path, settings, reader | {"inputs": inputs, "input_count": input_count}))
+    return fit_capture(path, inputs, input_count, settings, reader)
 
 
 def fit_capture(
-    capture: Capture, spans: list[range] | None, count: int | None, settings: dict[str, Any]
-) -> tuple[Scene, list[int]]:
-    """One scene for a whole capture, and the indices of its frames. Prints progress and warnings."""
-    warn(*capture.warnings)
+    path: Path, inputs: str | None, input_count: int | None, settings: dict[str, Any], reader: dict[str, Any]
+) -> Fitted:
+    """One scene for a whole capture. Prints progress and warnings."""
+    spans, capture = parse_inputs(inputs, input_count), open_capture(path, reader)
+    warn(*(said := capture_warnings(capture)))
     with progress_bar() as report:
-        inputs = named_inputs(capture, spans) if spans else choose_for_capture(capture, count or INPUTS_A_SCENE)
-        report(doing := f"Fitting {counted(len(inputs), 'frame')}", 0)
-        frames = (capture[index] for index in inputs)
-        scene = fit(frames, **settings, progress=lambda done, total: report(doing, done / total))
-    warn(*scene.warnings)
-    return scene, inputs
+        if spans:
+            indices = named_inputs(capture, spans)
+        elif input_count or method_named(settings.get("method", DEFAULT)).max_frames:
+            indices = choose_for_capture(capture, input_count or INPUTS_A_SCENE)
+        else:
+            indices = list(range(len(capture)))
+        report(doing := f"Fitting {counted(len(indices), 'frame')}", 0)
+        scene = fit(capture._part(indices), **settings, progress=lambda done, total: report(doing, done / total))
+    warn(*(message for message in scene.warnings if message not in said))
+    return Fitted(scene, capture, indices)

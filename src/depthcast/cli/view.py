@@ -1,13 +1,14 @@
 """depthcast view."""
 
 import io
+import shlex
 from contextlib import redirect_stdout, suppress
 from typing import Annotated, Any
 
 import typer
 
 from depthcast.cli.fit_options import SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Inputs, Source
+from depthcast.cli.parsing import Inputs, Source, flag_words, indices_text
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import warn
 
@@ -35,9 +36,11 @@ def view(
     require_address(host, port)
     if host not in ("127.0.0.1", "::1", "localhost"):
         warn(f"The page has no password: anyone who can reach {host} can see the scene.")
-    scene, _ = scene_of(source, inputs, input_count, settings, reader)
+    fitted = scene_of(source, inputs, input_count, settings, reader)
+    flags = settings | reader | ({"inputs": indices_text(fitted.inputs)} if fitted.capture else {})
+    same_scene = shlex.join([str(source.resolve()), *flag_words(flags)])
     with redirect_stdout(io.StringIO()):  # viser prints a banner of its own
-        viewer = Viewer(scene, source.resolve().name, host, port)
+        viewer = Viewer(fitted.scene, source.resolve().name, same_scene, host, port)
     with suppress(KeyboardInterrupt):
         print(f"Open {viewer.url} in a browser. Drag the orange camera's handles. Ctrl+C stops the viewer.", flush=True)
         viewer.serve()

@@ -35,7 +35,7 @@ def glb_bytes(mesh: Mesh) -> bytes:
         (primitive,) = tree["meshes"][0]["primitives"]
         primitive["attributes"]["COLOR_0"] = primitive["attributes"].pop("_COLOR")
         primitive["material"], unlit = 0, "KHR_materials_unlit"
-        matte = {"pbrMetallicRoughness": {"metallicFactor": 0}, "doubleSided": True, "extensions": {unlit: {}}}
+        matte = {"pbrMetallicRoughness": {"metallicFactor": 0}, "extensions": {unlit: {}}}
         tree.update(materials=[matte], extensionsUsed=[unlit])
 
     origin_m, rgb = local_origin_m(mesh.vertices), mesh.colors

@@ -1,6 +1,6 @@
 """Maps as coloured pictures with their scales, for the preview and the viewer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,7 @@ from depthcast.methods.prediction import Prediction
 
 MISSING_RGB = (205, 208, 214)
 FILLED_RGB = (255, 138, 36)
-_ERROR_TICKS = (0.002, 0.01, 0.05, 0.25)
+_ERROR_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def depth_scale(*depths_m: np.ndarray) -> Scale:
     spans = np.array([np.nanpercentile(depth_m, (0.5, 99.5)) for depth_m in depths_m])
     low, high = float(spans.min()) / 1.02, float(spans.max()) * 1.02
     if high > 2.5 * low:
-        steps = (1, 2, 3, 5) if high < 30 * low else (1,)
+        steps = (1, 1.5, 2, 3, 5, 7) if high < 12 * low else (1, 2, 5) if high < 200 * low else (1,)
         ticks = [step * 10.0**power for power in range(-6, 10) for step in steps]
     else:
         ticks = list(MaxNLocator(6, steps=[1, 2, 5]).tick_values(low, high))
@@ -75,6 +75,13 @@ def coverage_panel(prediction: Prediction) -> Panel:
     rgb = np.where(prediction.observed[..., None], shade * (190, 208, 235), FILLED_RGB).astype(np.uint8)
     swatches = (((125, 140, 162), "observed"), (FILLED_RGB, "filled in"))
     return Panel("Coverage", rgb, f"{prediction.observed.mean():.1%} observed", swatches=swatches)
+
+
+def striped(panel: Panel, unobserved: np.ndarray) -> Panel:
+    rows, columns = np.indices(unobserved.shape)
+    stripes = unobserved & ((rows + columns) % 6 < 3)
+    rgb = np.where(stripes[..., None], np.array(MISSING_RGB, np.uint8), panel.rgb)
+    return replace(panel, rgb=rgb, note=f"striped: {unobserved.mean():.0%} unobserved")
 
 
 def error_panel(title: str, relative_error: np.ndarray) -> Panel:

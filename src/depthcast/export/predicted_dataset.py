@@ -43,7 +43,7 @@ def pictures_of_scene(scene: Scene) -> Pictures:
     def picture(index: int, view: View) -> Picture:
         name, width = view.name or str(index), view.camera.width
         if view.photo:
-            return Picture(name, view.photo.camera, width, view.photo.pixels(), view.photo.jpeg)
+            return Picture(name, view.photo.camera, width, view.photo.pixels())
         return Picture(name, view.camera, width, view.color)
 
     views = list(enumerate(views_of(scene)))
@@ -55,7 +55,7 @@ def pictures_of_capture(capture: Capture, indices: Sequence[int]) -> Pictures:
 
     def picture(index: int) -> Picture:
         frame, name = capture[index], capture.names[index]
-        return Picture(name, photo_camera(frame), frame.camera.width, frame.color)
+        return Picture(name, photo_camera(frame), frame.camera.width, frame.color, capture.photo_bytes(index))
 
     return [partial(picture, index) for index in [index for index in indices if capture.has_color[index]] or indices]
 

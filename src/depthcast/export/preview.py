@@ -59,9 +59,15 @@ def preview(
 
 def panel_picture(panel: Panel) -> np.ndarray:
     """One panel with its title and legend."""
-    size = _fitted(panel.rgb, (_LEAST_COLUMN_PX, _LEAST_COLUMN_PX))
+    size = _fitted(panel.rgb, (_LEAST_COLUMN_PX, 3 * _LEAST_COLUMN_PX // 4))
     sheet = Image.new("RGB", (_LEAST_COLUMN_PX, _TITLE_PX + size[1] + _LEGEND_PX - 12), _PAPER)
     _draw_panel(sheet, panel, (0, 0), (_LEAST_COLUMN_PX, size[1]))
+    return np.asarray(sheet)
+
+
+def scale_picture(scale: Scale) -> np.ndarray:
+    sheet = Image.new("RGB", (_LEAST_COLUMN_PX, _LEGEND_PX - 18), _PAPER)
+    _draw_scale(sheet, scale, (0, 0), _LEAST_COLUMN_PX)
     return np.asarray(sheet)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
+from depthcast.captures.check.quick import capture_warnings
 from depthcast.captures.choose import plan_path
 from depthcast.export.comparison import compare
 from depthcast.export.folder import RECORD_NAME
@@ -47,7 +48,7 @@ class Run:
     def from_capture(self, capture: Capture, settings: dict[str, Any], inputs: list[int] | int) -> None:
         """`inputs` are the frames to fit for all queries, or how many to choose for each."""
         self.record["capture"] = {"format": capture.format, "frames": len(capture), "conventions": capture.conventions}
-        self._warn(*capture.warnings)
+        self._warn(*capture_warnings(capture))
         if isinstance(inputs, int):
             barred = [() if query.index is None else (query.index,) for query in self.queries]
             plan = plan_path(capture, [query.camera for query in self.queries], inputs, barred)
@@ -66,7 +67,7 @@ class Run:
         doing = f"Fit {len(self.record['fits']) + 1} of {self._fit_count}"
         self._report(doing)
         with timed(self.record["costs"], "fit_s"):
-            frames = (capture[index] for index in indices)  # full-size colour is held for one frame at a time
+            frames = capture._part(indices)
             return fit(frames, **settings, progress=lambda done, total: self._report(doing, done / total))
 
     def _serve(self, scene: Scene, inputs: list[int] | None, positions: list[int]) -> None:

@@ -28,7 +28,7 @@ from depthcast.support.threads import parallel_map
 _MAX_NODES = 100_000  # of the octree; past it, the whole mesh is made coarser
 _LEAST_PIECE = 20  # vertices
 _FAR = 1.2  # times the typical depth
-_THROUGH_DISPUTE, _FAR_DISPUTE = 2.5, 5.0
+_THROUGH_DISPUTE, _FAR_DISPUTE = 2.0, 4.5
 
 
 @dataclass(frozen=True, eq=False)

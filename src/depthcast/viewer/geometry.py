@@ -11,6 +11,7 @@ from scipy.special import expit
 from depthcast.geometry.camera import Camera, centre, resized_camera
 from depthcast.geometry.photos import without_skew
 from depthcast.geometry.view import View, capped_size, median_depth_m
+from depthcast.mapping.upright import up_of
 from depthcast.splat.gaussians import SH_C0, Gaussians
 
 MAX_SPLATS_SHOWN = 1_500_000
@@ -27,11 +28,8 @@ class Stage:
 
     @staticmethod
     def around(views: Sequence[View]) -> "Stage":
-        poses = np.stack([view.camera.world_from_camera for view in views])
-        # Captures do not say which way is up. Take the world axis that is most upward and least sideways in the images.
-        axes = np.r_[np.eye(3), -np.eye(3)]
-        fitness = (-poses[:, :3, 1] @ axes.T - np.abs(poses[:, :3, 0] @ axes.T)).mean(axis=0)
-        return Stage(np.median(poses[:, :3, 3], axis=0), axes[fitness.argmax()], median_depth_m(views))
+        origin_m = np.median([centre(view.camera) for view in views], axis=0)
+        return Stage(origin_m, up_of(views), median_depth_m(views))
 
     def pose(self, camera: Camera) -> dict[str, np.ndarray]:
         wxyz = np.roll(Rotation.from_matrix(camera.world_from_camera[:3, :3].copy()).as_quat(), 1)
@@ -72,4 +70,16 @@ def splat_arrays(gaussians: Gaussians, stage: Stage, size: float) -> dict[str, A
         "rgbs": np.clip(0.5 + SH_C0 * gaussians.sh[:, 0], 0, 1),
         "opacities": expit(gaussians.opacity_logits)[:, None],
         "scale": 1 / units_a_metre,
+    }
+
+
+def backing_points(splats: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `add_point_cloud`. viser drops a splat that is smaller than a pixel, but never a point."""
+    solid = splats["opacities"][:, 0] > 0.3
+    return {
+        "points": splats["centers"][solid] * splats["scale"],
+        "colors": splats["rgbs"][solid],
+        "point_size": 0.4 * splats["scale"],
+        "precision": "float32",
+        "point_shading": "flat",
     }

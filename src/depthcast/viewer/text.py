@@ -1,0 +1,46 @@
+"""The page's words, as HTML."""
+
+from markupsafe import Markup
+
+from depthcast.export.images import INTERVAL_LEVEL
+from depthcast.methods.prediction import Prediction
+
+Rgb = tuple[int, ...]
+
+# Once the server is gone it can send nothing. viser then dims the panel, and this rule shows the notice.
+STOPPED_NOTICE = Markup(
+    '<style>.stopped {display: none} [style*="opacity: 0.5"] .stopped {display: block}</style>'
+    '<p class="stopped" style="margin: 0.5em; padding: 0.6em; background: #900; color: white; font-weight: bold">'
+    "The viewer has stopped, or cannot be reached. Run depthcast view again.</p>"
+)
+
+
+def paragraph(*parts: str) -> str:
+    """Each part is plain text, unless it came from `swatch` or `command`."""
+    style = "margin: 0.2em 0.9em 0.5em; font-size: 0.8em; line-height: 1.4; overflow-wrap: anywhere"
+    return str(Markup('<p style="{}">{}</p>').format(style, Markup(" ").join(parts)))
+
+
+def swatch(rgb: Rgb, label: str) -> Markup:
+    return Markup('<span style="color: rgb({}, {}, {})">■</span>&nbsp;{}').format(*rgb[:3], label)
+
+
+def command(line: str) -> Markup:
+    return Markup('<code style="display: block; user-select: all">{}</code>').format(line)
+
+
+def reading(prediction: Prediction) -> str:
+    """What is known at the middle pixel. A guess gets no figure."""
+    if not prediction.observed.any():
+        return "Nothing in this view was observed, so all of its depth is a guess."
+    middle = (prediction.depth.shape[0] // 2, prediction.depth.shape[1] // 2)
+    if not prediction.observed[middle]:
+        return "Nothing at the centre was observed, so its depth is a guess."
+    words = f"Depth at the centre: {prediction.depth[middle]:.3f} m"
+    if prediction.uncertainty is None:
+        return f"{words}. This method has no error bars."
+    low_m, high_m = (bound[middle] for bound in prediction.interval(INTERVAL_LEVEL))
+    return (
+        f"{words}, with an expected error of {prediction.uncertainty[middle]:.1%}. "
+        f"It lies from {low_m:.2f} to {high_m:.2f} m with {INTERVAL_LEVEL:.0%} probability."
+    )
