@@ -152,6 +152,7 @@ def test_a_visit(page, server, cli, tmp_path, monkeypatch):
     for _ in range(20):  # until the wall's 3,072 splats share fewer pixels than that
         if green.sum() > 3000:
             page.mouse.wheel(0, 1000)
+            page.wait_for_timeout(300)  # the camera glides
             green = shows(page, is_green, 0)
     assert green.sum() <= 3000 and binary_erosion(green, iterations=2).any(), "the splats fell into holes"
 
