@@ -199,6 +199,8 @@ def test_the_encoder_gets_the_finer_crop_and_its_checkpoint_is_locked(tmp_path, 
     ("parts", "message"),
     [
         ({"top": "name ="}, "not valid TOML"),
+        ({"top": 'files = [".."]'}, "holds the study"),
+        ({"top": 'files = ["absent.pt"]'}, "absent.pt cannot be read"),
         ({"top": "sead = 1"}, "In sead: no such key"),
         ({"arms": ARMS + table("arms", name="../x", method="ttt")}, "In arms #3 name"),
         ({"arms": ARMS + table("arms", name="r7", method="ttt")}, "more than one arm"),

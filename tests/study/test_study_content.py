@@ -146,6 +146,26 @@ def test_a_helper_or_weights_edited_after_the_lock_need_an_amendment_and_then_ta
     assert report["unpinned_files"] == []
 
 
+@pytest.mark.parametrize("files", [[], ["../lab"]])
+def test_a_module_reached_through_sys_path_is_reported_in_every_seal_unless_it_is_listed(tmp_path, files):
+    for folder in ("lab", "study"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "lab/net.py").write_text("METRES = 2\n")
+    (tmp_path / "study/mine.py").write_text(
+        f"import sys\nsys.path.insert(0, {str(tmp_path / 'lab')!r})\nimport net\n"
+        "def predict(frames, cameras):\n    return [frames[0].depth * 0 + net.METRES] * 2\n"
+    )
+    arm = table("arms", name="mine", entry_point="mine:predict", files=files)
+    run_here(folder := locked_study(tmp_path / "study", cohorts=ONE_ROOM, arms=arm), "predict")
+    unpinned = [list(json.loads(path.read_text())["unpinned"]) for path in folder.glob("sealed/*.arm-mine.json")]
+    assert unpinned == [[] if files else [str(tmp_path / "lab/net.py")]] * 2
+    if files:
+        (tmp_path / "lab/net.py").write_text("METRES = 3\n")
+        amend(folder, "tuned")
+        run_here(folder, "predict")
+        assert sealed_metres(folder) == 3
+
+
 def test_a_file_that_an_arm_reads_unlisted_is_reported_and_its_seals_are_not_reused(tmp_path, cli):
     done = cli("study", "run", with_own_arm(tmp_path / "first", files=[]), "--workers", 0)
     assert "1 file(s) that the lock does not pin" in done.out

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.machinery import ModuleSpec, PathFinder
@@ -22,6 +22,7 @@ _CODE_SUFFIXES = (".py", ".so", ".pyd")
 _PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_OWN = (Path(sysconfig.get_path("stdlib")).resolve(), _PACKAGE)
 _imported: dict[str, object] = {}  # the state of each own package's files when this process last used it
+_search_paths: dict[Path, list[str]] = {}  # as each entry point left sys.path, which nothing else sees
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,34 @@ class EntryPoint:
         return {name: files for name, files in found.items() if files}
 
     @contextmanager
-    def loaded(self) -> Iterator[Callable[..., Any]]:
-        """A worker may outlive an edit, or have met another study's module of the same name. Neither is kept."""
+    def loaded(self, version: object = None) -> Iterator[Callable[..., Any]]:
+        """The function, freshly imported if its modules or `version` differ from when this process last used them.
+
+        A worker may outlive an edit, or have met another study's module of the same name.
+        """
         own = {name: files for name, files in self.own_modules().items() if name not in sys.stdlib_module_names}
-        stamps = {name: [(file, stamp_of(file)) for file in files.values()] for name, files in own.items()}
+        stamps = {name: (version, [(f, stamp_of(f)) for f in files.values()]) for name, files in own.items()}
         if any(name in sys.modules and _imported.get(name) != stamp for name, stamp in stamps.items()):
-            for name in [name for name in sys.modules if name.partition(".")[0] in stamps]:
+            for name in [name for name in sys.modules if name.partition(".")[0] in stamps.keys() | _imported.keys()]:
                 del sys.modules[name]
+            _imported.clear()
         _imported.update(stamps)
         importlib.invalidate_caches()
-        sys.path.insert(0, str(self.folder))
+        path, wrote_none, before = sys.path[:], sys.dont_write_bytecode, set(sys.modules)
         # Bytecode is matched to its source by size and whole seconds, which a quick edit can pass.
-        wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        sys.path[:], sys.dont_write_bytecode = _search_paths.get(self.file, [str(self.folder), *path]), True
         try:
             clashes = self.module in sys.stdlib_module_names
-            module: Any = _apart(self.file, stamp_of(self.file)) if clashes else importlib.import_module(self.module)
+            module: Any = (
+                _apart(self.file, (version, stamp_of(self.file))) if clashes else importlib.import_module(self.module)
+            )
             yield reduce(getattr, self.function.split("."), module)
         finally:
-            sys.dont_write_bytecode = wrote_none
-            with suppress(ValueError):
-                sys.path.remove(str(self.folder))
+            _search_paths[self.file], sys.path[:], sys.dont_write_bytecode = sys.path[:], path, wrote_none
+            for name in sys.modules.keys() - before:  # also those that it reached by a computed name or path
+                file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+                if file.is_absolute() and not is_library(file.resolve()):
+                    _imported.setdefault(name.partition(".")[0], None)
 
 
 def find_entry_point(text: str, folder: Path) -> EntryPoint:
@@ -109,10 +118,11 @@ def stamp_of(path: Path) -> tuple[int, ...]:
 def _find(name: str, folder: Path) -> ModuleSpec | None:
     """As `import` would with `folder` first on the path: a bare folder counts only if nothing else has its name."""
     local = PathFinder.find_spec(name, [str(folder)])
-    with suppress(ImportError, ValueError):
-        if not (local and local.origin) and (installed := importlib.util.find_spec(name)):
-            return installed if installed.origin or not local else local
-    return local
+    if local and local.origin:
+        return local
+    # The finders are asked directly, so that what happens to be imported already has no say.
+    installed = next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    return installed if installed and (installed.origin or not local) else local
 
 
 def _code_files(spec: ModuleSpec | None, even_installed: bool) -> dict[str, Path]:

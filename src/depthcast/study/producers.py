@@ -35,7 +35,7 @@ from depthcast.study.content import file_sha256, inputs_sha256
 from depthcast.study.gpus import claim_gpu
 from depthcast.study.protocol import Arm, Source, StudySettings
 from depthcast.study.provenance import arm_files, arm_models, code_record, fit_options, jepa_of, listed_files
-from depthcast.study.records import IntegrityError, Record
+from depthcast.study.records import IntegrityError, Record, digest
 from depthcast.study.sources import query_camera
 from depthcast.support.costs import peak_memory_mb, timed
 from depthcast.support.errors import DepthcastError, InputError, UnavailableError
@@ -43,6 +43,8 @@ from depthcast.support.extras import require
 
 # The audit, the thread count and the peak memory all belong to the process.
 _ONE_AT_A_TIME = threading.Lock()
+# What an arm read once, as when it was imported, shapes every later episode of this process.
+_UNPINNED: dict[tuple[Path, str], dict[str, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -237,13 +239,14 @@ def _arm_answers(arm: Arm, task: Task, inputs: Inputs, product: Product, audit: 
         entry = find_entry_point(arm.entry_point, task.folder)
         pinned = [path.resolve() for path in (*shared.values(), *arm_files(arm, task.folder).values())]
         audit.take_own_files()
-        with entry.loaded() as function, timed(product.costs, "total_s"):
+        with entry.loaded(version := digest(task.models)) as function, timed(product.costs, "total_s"):
             _pin_torch_threads(task)
             answers = checked_answers(
                 function(list(inputs.frames), list(inputs.cameras), **arm.options), inputs.cameras
             )
-        unpinned = sorted(path for path in audit.take_own_files() if not any(map(path.is_relative_to, pinned)))
-        product.unpinned = {str(path): file_sha256(path) for path in unpinned}
+        unpinned = _UNPINNED.setdefault((entry.file, version), {})
+        unpinned |= {str(p): file_sha256(p) for p in audit.take_own_files() if not any(map(p.is_relative_to, pinned))}
+        product.unpinned = dict(sorted(unpinned.items()))
     else:
         folder = task.folder / Path(str(arm.predictions)).expanduser()
         answers = checked_answers(read_answers(folder, task.episode_id, inputs.cameras), inputs.cameras)

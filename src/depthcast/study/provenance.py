@@ -66,7 +66,10 @@ def arm_models(arm: Arm, folder: Path) -> tuple[dict[str, str], dict[str, list[s
 
 
 def listed_files(names: list[str], folder: Path) -> dict[str, Path]:
-    return {name: folder / Path(name).expanduser() for name in names}
+    files = {name: folder / Path(name).expanduser() for name in names}
+    for name in (name for name, path in files.items() if folder.is_relative_to(path.resolve())):
+        raise InputError(f"files lists {name!r}, which holds the study and so keeps changing. List what is inside it.")
+    return files
 
 
 def arm_files(arm: Arm, folder: Path) -> dict[str, Path]:
