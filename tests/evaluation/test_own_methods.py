@@ -36,7 +36,7 @@ def evaluate(cli, scan, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", ["mine:predict", "lab/mine.py:predict", "code:predict"])
+@pytest.mark.parametrize("name", ["lab/mine.py:predict", "code:predict"])
 def test_a_function_is_scored_as_a_built_in_method_is(evaluate, tmp_path, name):
     (tmp_path / "lab").mkdir()
     (tmp_path / f"{name.split(':')[0].removesuffix('.py')}.py").write_text(

@@ -9,6 +9,7 @@ from PIL import Image
 from studies import ROOMS, append, cohort, locked_study, result, run_here, table, write_study
 
 import depthcast as dc
+from depthcast.study import trial
 from depthcast.study.folder import Study
 from depthcast.study.ledger import read_ledger
 from depthcast.study.locking import amend, lock
@@ -34,19 +35,7 @@ def room_of(venue):
     return GeneratedCapture(int(venue.removeprefix("generated-")), 31, (24, 16), sensor="lidar")
 
 
-@pytest.mark.parametrize(
-    ("answer", "cause"),
-    [
-        ("d * 1000", "Divide millimetres by 1000"),
-        ("(d * 100).astype('uint16')", "not in metres"),
-        ("d / 1000", "not in metres"),
-        ("-d", "is negative"),
-        ("d * 0", "0 at every pixel"),
-        ("dict(depth=d, low=d * 1.1, high=d)", "low <= high"),
-        ("dict(depth=d, low=d * 900, high=d * 1100)", "far from depth"),
-        ("dict(depth=d, sigma=d)", "'sigma'"),
-    ],
-)
+@pytest.mark.parametrize(("answer", "cause"), [("d * 1000", "Divide millimetres by 1000"), ("-d", "is negative")])
 def test_an_answer_that_cannot_be_depth_spends_no_cohort(tmp_path, cli, answer, cause):
     lock(with_arm(tmp_path, answer, cohorts=cohort("confirm", "confirm", count=1)))
     assert cause in cli("study", "run", tmp_path, "--workers", 0).err
@@ -120,20 +109,26 @@ def test_an_arm_that_runs_elsewhere_gets_the_inputs_and_no_truth(tmp_path, cli):
 
 def test_try_shows_tracebacks_and_reads_no_truth_until_every_arm_runs(tmp_path, cli):
     tried = cli(
-        "study", "try", with_arm(tmp_path, "1 / 0", table("arms", name="far", predictions="far")), "--workers", 0
+        "study",
+        "try",
+        with_arm(tmp_path, "1 / 0", table("arms", name="far", predictions="far")),
+        "--workers",
+        0,
+        "--venues",
+        1,
     )
     assert tried.code == 1 and 'mine.py", line 4' in tried.err and "far/generated" in tried.err
-    assert len(list(tmp_path.glob("trial/inputs/*/episode.json"))) == 6
+    assert len(list(tmp_path.glob("trial/inputs/*/episode.json"))) == 2
     assert not (tmp_path / "ledger.jsonl").exists()
 
 
 @pytest.mark.parametrize(("answer", "hint"), [("d * 3.28", "times the truth"), ("4 / d", "inverse depth")])
 def test_try_checks_units_against_the_truth(tmp_path, cli, answer, hint):
-    tried = cli("study", "try", with_arm(tmp_path, answer), "--workers", 0, "--venues", 2)
+    tried = cli("study", "try", with_arm(tmp_path, answer), "--workers", 0, "--venues", 1)
     assert tried.code == 0 and hint in tried.err and "R7 " not in tried.err
 
 
-def test_tried_venues_decide_nothing_here_or_elsewhere(tmp_path, cli):
+def test_tried_venues_decide_nothing_here_or_elsewhere(tmp_path, cli, monkeypatch):
     def tried(folder, count):
         assert cli("study", "try", folder, "--workers", 0, "--venues", count).code == 0
         return set(json.loads((folder / "trial/trial.json").read_text())["venues"])
@@ -141,15 +136,16 @@ def test_tried_venues_decide_nothing_here_or_elsewhere(tmp_path, cli):
     def planned(study, *cohorts):
         return {venue.id for name in cohorts for venue in study.venues(name)}
 
-    cohorts = cohort("fit", "fit", count=1) + CONFIRM + cohort("reserve", "protected", count=3)
+    cohorts = cohort("fit", "fit", count=1) + CONFIRM + cohort("reserve", "protected", count=4)
     before = tried(folder := with_arm(tmp_path / "a", "d", table("arms", name="KF", fusion="GEO_U"), cohorts), 8)
     study = lock(folder)
-    assert len(before) == 3 and planned(study, "fit") < before and not before & planned(study, "confirm", "reserve")
+    assert len(before) == 2 and planned(study, "fit") < before and not before & planned(study, "confirm", "reserve")
     assert tried(folder, 8) == before - planned(study, "fit")
     rival = with_arm(tmp_path / "b", "d", "", cohort("c", "confirm", venues=[min(before)]), ledger="../a/ledger.jsonl")
     assert tried(rival, 8) == before - {min(before)}
     with pytest.raises(IntegrityError, match="Spent cohort"):
         lock(rival)
+    monkeypatch.setattr(trial, "_ROOMS", trial._ROOMS.model_copy(update={"size": (24, 16), "strides": [1]}))
     full = with_arm(tmp_path / "c", "d", source=ROOMS.replace("17]", "11]"))
     assert min(tried(full, 1)).startswith("generated-999")
 

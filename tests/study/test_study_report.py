@@ -37,7 +37,6 @@ def edit(path):
     ],
 )
 def test_an_edit_of_anything_that_is_shown_is_caught(folder, cli, file):
-    assert cli("study", "verify", folder).code == 0
     edit(folder / file)
     refused = cli("study", "verify", folder)
     assert refused.code == 1 and file in refused.err

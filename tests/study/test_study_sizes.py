@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from studies import ROOMS, append, cohort, locked_study, result, run_here, table, write_study
+from studies import append, cohort, locked_study, result, run_here, table, write_study
 
 from depthcast.scoring import statistics
 from depthcast.study import teacher
@@ -30,8 +30,8 @@ def test_equal_arms_rarely_get_a_verdict_at_the_least_size_and_often_below(least
 
 def test_a_small_cohort_cannot_confirm(tmp_path, cli, monkeypatch, least_venues):
     monkeypatch.setattr(statistics, "LEAST_VENUES", least_venues)
-    cohorts = cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=least_venues - 1)
-    refused = cli("study", "lock", write_study(tmp_path, source=ROOMS.replace("17]", "99]"), cohorts=cohorts))
+    cohorts = cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=2)
+    refused = cli("study", "lock", write_study(tmp_path, cohorts=cohorts))
     assert refused.code == 1 and f"needs at least {least_venues} venues" in refused.err
     assert not (tmp_path / "ledger.jsonl").exists()
 

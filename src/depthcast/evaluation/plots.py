@@ -66,7 +66,7 @@ def _reliability(axes: Any, curves: Any, mean: Any, singles: Any, style: Any, me
     axes.plot(span, span, **_GUIDE)
     axes.set(xlabel="Uncertainty", ylabel="AbsRel", xlim=span, ylim=span)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.set_major_locator(LogLocator(subs=(1, 3) if span[1] > 30 * span[0] else (1, 2, 5)))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
         axis.set_minor_formatter(NullFormatter())
 

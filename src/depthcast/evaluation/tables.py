@@ -73,7 +73,9 @@ def headline(record: dict[str, Any]) -> str:
     claim = "the lowest mean error:" if others else "a mean error of"
     text = f"On {queries:,} queries, {best} has {claim} {scores['absrel']:.2%}"
     text += f", against {others[0][1]['absrel']:.2%} for {others[0][0]}" if others else ""
-    return text + (f"; its 90% intervals hold {scores['cover90']:.0%} of the truth." if "cover90" in scores else ".")
+    return text + (
+        f". The 90% intervals of {best} hold {scores['cover90']:.0%} of the truth." if "cover90" in scores else "."
+    )
 
 
 def pose_caution(poses: str) -> list[str]:

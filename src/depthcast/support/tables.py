@@ -33,9 +33,9 @@ def _csv(rows: Rows) -> str:
 def _latex(rows: Rows) -> str:
     columns = [column[1:] for column in zip(*rows, strict=True)]
     aligned = "".join("l" if any(isinstance(cell, str) for cell in column) else "r" for column in columns)
-    # Four decimals, or as many as show two digits of the column's largest value.
+    # Four decimals, or as many as show three digits of the column's largest value.
     largest = [max((abs(cell) for cell in column if isinstance(cell, float)), default=0) for column in columns]
-    decimals = [next((count for count in range(4, 9) if value >= 10 ** (1 - count)), 4) for value in largest]
+    decimals = [next((count for count in range(4, 9) if value >= 10 ** (2 - count)), 4) for value in largest]
     titles, *body = (" & ".join(map(_latex_cell, row, decimals)) + r" \\" for row in rows)
     lines = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", titles, r"\midrule"]
     return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", ""])
