@@ -1,4 +1,4 @@
-"""Metric depth at any camera from a few posed RGB-D frames, with an error bar on each pixel.
+"""From an RGB-D capture to clean depth, meshes, free space and poses, with error bars.
 
 Only the names in `__all__` are public. They load on first use, which keeps the command line quick to start.
 """

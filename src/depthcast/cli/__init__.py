@@ -36,7 +36,7 @@ def _print_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Metric depth at any camera from a few posed RGB-D frames, with an error bar on each pixel."""
+    """From an RGB-D capture to clean depth, meshes, free space and poses, with error bars."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -109,6 +109,8 @@ def export(
                 names = data_set.write_predicted_dataset(folder, scene, pictures, grid, observed_only, report)
             record |= {"scene": scene.info, "queries": names}
     if nerfstudio:
+        if capture and not cameras and 0 < capture.has_color.sum() < len(capture):
+            warn("Frames with no photo are left out of the data set.")
         print(f"Wrote {counted(len(pictures), 'frame')} to {nerfstudio}")
     if mesh:
         write_mesh(mesh, surface := scene.mesh(), overwrite)
