@@ -5,7 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from layouts.nerfstudio import write_nerfstudio
 from studies import append, cohort, result, write_study
+
+import depthcast as dc
+from depthcast.scoring.episodes import Episode
+from depthcast.study.cohorts import Venue, listing_sha256, reopen
+from depthcast.study.protocol import Source
+from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -70,6 +77,19 @@ def test_an_upgrade_does_not_let_a_changed_arm_in_after_truth_was_read(half_run,
         file.write("# tuned\n")
     append(half_run, "# a remark\n")
     assert "Late amendment" in cli("study", "amend", half_run, "--reason", "a newer depthcast").err
+
+
+def test_a_stored_lock_still_counts_test_frames(tmp_path):
+    scan, episodes = write_nerfstudio(GeneratedCapture(0, 4, (16, 16)), tmp_path / "a"), (Episode((0, 1), (3,)),)
+    venue = Venue(
+        id="a", scan="a", location="a", episodes=episodes, listing_sha256=listing_sha256(dc.load(scan), episodes)
+    )
+    listing = json.loads((scan / "transforms.json").read_text())
+    names = [frame["file_path"] for frame in listing["frames"]]
+    (scan / "transforms.json").write_text(
+        json.dumps(listing | {"train_filenames": names[1:], "test_filenames": names[:1]})
+    )
+    assert len(dc.load(scan)) == 3 and len(reopen(Source(name="s", captures="."), tmp_path, venue)) == 4
 
 
 @pytest.mark.parametrize(("role", "refusal"), [("fit", "Spent cohort"), ("protected", "Protected cohort")])

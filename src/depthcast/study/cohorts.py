@@ -4,6 +4,7 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
@@ -58,6 +59,12 @@ def listing_sha256(scan: Capture, episodes: tuple[Episode, ...]) -> str:
 
 def reopen(source: Source, folder: Path, venue: Venue) -> Capture:
     scan = open_scan(source, folder, venue.location)
+    if not (source.seeds or venue.inputs_sha256) and listing_sha256(scan, venue.episodes) != venue.listing_sha256:
+        # A lock of version 1 counted a capture's test frames among the others.
+        with suppress(InputError):
+            scan = open_scan(
+                source.model_copy(update={"reader": {"split": "all"} | source.reader}), folder, venue.location
+            )
     if listing_sha256(scan, venue.episodes) != venue.listing_sha256:
         raise InputError(
             f"The scan {venue.location} of the source {source.name} has other frames or poses than at the lock. "
