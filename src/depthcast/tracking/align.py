@@ -8,10 +8,12 @@ from scipy.linalg import eigh
 from depthcast.geometry.rigid import invert_pose
 from depthcast.support.vector import LANES
 from depthcast.tracking import residuals as rows
-from depthcast.tracking.motion import adjoint, pose_of_twist, twist_of, twist_units
+from depthcast.tracking.motion import adjoint, pose_of_twist, separation, twist_of, twist_units
 from depthcast.tracking.pyramid import Level, Pyramid
 
-MOST_SLACK = 0.05
+# In scene depths and radians: poses nearer than this are one solution, and a pose less sure than this is none.
+SAME_POSE, MOST_SLACK = 0.05, 0.05
+MOST_CONFLICT = 0.15  # leaves room for something that moved
 _ITERATIONS = 12
 _CONVERGED_PX = 0.06
 _LEAST_NOISE = 0.1
@@ -42,14 +44,14 @@ class Match:
         """The standard deviation of the pose along its weakest direction, in scene depths and radians."""
         return slack_of(self.information, self.scale_m)
 
-    @property
-    def consistent(self) -> bool:
+    def consistent(self, least_correlation: float = 0.4) -> bool:
         """The images do not contradict the pose, though they may leave some of it free."""
-        return self.overlap >= 0.15 and self.conflict <= 0.15 and (self.correlation is None or self.correlation >= 0.4)
+        alike = self.correlation is None or self.correlation >= least_correlation
+        return alike and self.overlap >= 0.15 and self.conflict <= MOST_CONFLICT
 
     @property
     def firm(self) -> bool:
-        return self.consistent and self.slack <= MOST_SLACK
+        return self.consistent() and self.slack <= MOST_SLACK
 
     @property
     def convincing(self) -> bool:
@@ -95,6 +97,13 @@ class Pair:
                 if np.abs(step / self._units).max() * self._levels[level][1].lens[0] < _CONVERGED_PX:
                     break
         return pose
+
+    def confirmed(self, guess: np.ndarray, finest: int = 0) -> Match | None:
+        """The match beside a guess that should be good already, if the images bear it out."""
+        match = self.match(self.aligned(guess, 1, min(finest, self.coarsest)))
+        near = separation(match.blended(guess), guess, self.scale_m) < SAME_POSE
+        # The guess is evidence too, and across a wide baseline gloss lowers the correlation.
+        return match if near and match.consistent(least_correlation=0.3) else None
 
     def match(self, pose: np.ndarray, level: int = 1) -> Match:
         level = min(level, self.coarsest)

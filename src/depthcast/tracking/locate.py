@@ -12,13 +12,13 @@ from depthcast.geometry.frame import Frame
 from depthcast.geometry.rigid import invert_pose
 from depthcast.geometry.view import View
 from depthcast.support.errors import InputError
-from depthcast.tracking.align import MOST_SLACK, Pair, slack_of
+from depthcast.tracking.align import MOST_CONFLICT, MOST_SLACK, SAME_POSE, Pair, slack_of
 from depthcast.tracking.features import Features, proposals
 from depthcast.tracking.loops import FEWEST_INLIERS
 from depthcast.tracking.motion import pose_of_twist, separation, twist_of
 from depthcast.tracking.pyramid import Pyramid, pyramid_of, working_view
 from depthcast.tracking.recording import shared_view, some_points
-from depthcast.tracking.search import SAME_POSE, search
+from depthcast.tracking.search import search
 
 _VIEWS = 4  # that a frame is aligned with
 _LEAST_SHARED = 0.2
@@ -86,13 +86,12 @@ def _settled(views: Sequence[View], pyramid: Pyramid, pose: np.ndarray) -> np.nd
     information, pull, votes = np.zeros((6, 6)), np.zeros(6), 0
     for view_pose, other in _overlapping(views, pyramid, pose):
         pair, guess = Pair(other, pyramid), invert_pose(pose) @ view_pose
-        match = pair.match(pair.aligned(guess, 1))
-        if match.consistent and separation(match.blended(guess), guess, pair.scale_m) < SAME_POSE:
+        if match := pair.confirmed(guess):
             information += match.information
             pull += match.information @ twist_of(match.pose @ invert_pose(guess))
             votes += 1
         else:
-            votes -= match.conflict > 0.15
+            votes -= pair.match(guess).conflict > MOST_CONFLICT
     if votes < 0 or slack_of(information, pyramid.scale_m) > MOST_SLACK:
         return None
     return pose @ invert_pose(pose_of_twist(np.linalg.solve(information, pull)))

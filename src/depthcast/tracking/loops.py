@@ -7,19 +7,18 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from depthcast.geometry.rigid import invert_pose
-from depthcast.tracking.align import Match, Pair
+from depthcast.tracking.align import SAME_POSE, Match, Pair
 from depthcast.tracking.features import proposals, word_vectors
 from depthcast.tracking.graph import PoseGraph
 from depthcast.tracking.motion import separation
 from depthcast.tracking.recording import Recording, shared_view
-from depthcast.tracking.search import SAME_POSE
 
 FEWEST_INLIERS = 12  # of keypoints, to recognise a place with nothing else to go by
 _LOOK_ALIKES = 3
 _NEIGHBOURS = 3  # keyframes on each side in time, which must bear out a recognised place
 _LINKS = 5  # that a keyframe tries with earlier ones
 _LEAST_SHARED = 0.3
-_DRIFT = 0.03  # the most that is believed, as a share of the way travelled
+_DRIFT = 0.06  # the most that is believed, as a share of the way travelled
 
 
 class _Sighting(NamedTuple):
@@ -85,16 +84,14 @@ class Loops:
         if tried or (source, target) in self._linked:
             return
         pair = self._pair(source, target)
-        match = pair.match(pair.aligned(guess, pair.coarsest - 1))
-        near = match.consistent and separation(match.blended(guess), guess, self.scale_m) < SAME_POSE
-        if near or (
-            match.convincing
-            and self._may_have_drifted(source, target, match.pose)
-            and self._support(_Sighting(source, target, match)) > 1
-        ):
-            self._link(source, target, match)
-        else:
+        if (match := pair.confirmed(guess)) is None:
+            sighting = _Sighting(source, target, pair.match(pair.aligned(guess)))
+            plausible = sighting.match.convincing and self._may_have_drifted(source, target, sighting.match.pose)
+            match = sighting.match if plausible and self._support(sighting) > 1 else None
+        if match is None:
             self._refused[source, target] = guess
+        else:
+            self._link(source, target, match)
 
     def _sighting(self, source: int, target: int) -> _Sighting | None:
         """A convincing match from keypoints alone, unless the graph knows as much already."""
@@ -115,9 +112,9 @@ class Loops:
         return bool(separation(pose, self._graph.relative(source, target), self.scale_m) < allowed)
 
     def _support(self, sighting: _Sighting) -> int:
-        """How many keyframes about the source fit those about the target, were it true. None if many do not."""
+        """How many keyframes about the source fit those about the target, were it true. 0 if many do not."""
         source, target, match = sighting
-        relative, agreeing, clashing = self._graph.relative, 1, 0
+        relative, verdicts = self._graph.relative, [True]
         for near_source in self._about(source):
             in_target = match.pose @ relative(near_source, source)
             guesses = {
@@ -127,14 +124,8 @@ class Loops:
             }
             shares = {near: self._shared(near_source, near, guess) for near, guess in guesses.items()}
             if shares and shares[best := max(shares, key=shares.__getitem__)] >= _LEAST_SHARED:
-                pair = self._pair(near_source, best)
-                found = pair.match(pair.aligned(guesses[best], 1, min(1, pair.coarsest)))
-                fits = (
-                    found.consistent
-                    and separation(found.blended(guesses[best]), guesses[best], pair.scale_m) < SAME_POSE
-                )
-                agreeing, clashing = agreeing + int(fits), clashing + (not fits)
-        return agreeing if agreeing > 2 * clashing else 0
+                verdicts.append(self._pair(near_source, best).confirmed(guesses[best], finest=1) is not None)
+        return sum(verdicts) if np.mean(verdicts) > 2 / 3 else 0
 
     def _join(self, sightings: list[_Sighting]) -> None:
         """Join two parts only by the motion that most of the sightings between them agree on."""

@@ -1,17 +1,17 @@
 """The first pass: each frame is aligned with the one before it, and with the latest keyframe."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from depthcast.geometry.rigid import invert_pose
-from depthcast.tracking.align import Pair
+from depthcast.tracking.align import Match, Pair
 from depthcast.tracking.graph import PoseGraph
 from depthcast.tracking.motion import separation
 from depthcast.tracking.pyramid import Pyramid
 from depthcast.tracking.recording import Recording
-from depthcast.tracking.search import SAME_POSE, search
+from depthcast.tracking.search import search
 
 _KEYFRAME_OVERLAP = 0.7
 _KEYFRAME_SEPARATION = 0.25
@@ -26,7 +26,7 @@ class _Run:
     pyramid: Pyramid  # of the last
     keyframe: int
     length: int = 1
-    step: np.ndarray = field(default_factory=lambda: np.eye(4))
+    step: np.ndarray | None = None  # the latest motion
 
 
 def follow(recording: Recording, progress: Callable[[float], None]) -> PoseGraph:
@@ -67,10 +67,7 @@ def follow_stored(recording: Recording, stored: np.ndarray, progress: Callable[[
             recording.add_keyframe(index, pyramid)
             continue
         step = invert_pose(stored[run.last]) @ stored[index]
-        pair = Pair(pyramid, run.pyramid)
-        match = pair.match(pair.aligned(step))
-        trusted = match.consistent and separation(match.blended(step), step, pair.scale_m) < 2 * SAME_POSE
-        if found := match if trusted else search(pyramid, run.pyramid, step):
+        if found := Pair(pyramid, run.pyramid).confirmed(step) or search(pyramid, run.pyramid, step):
             graph.link(index, run.last, found)
             step = found.blended(step)
         graph.poses[run.last + 1 : index] = (
@@ -84,14 +81,13 @@ def follow_stored(recording: Recording, stored: np.ndarray, progress: Callable[[
 def _advance(recording: Recording, graph: PoseGraph, run: _Run, index: int, pyramid: Pyramid) -> None:
     """Tie a placed frame to the run's keyframe, which keeps small errors from adding up, or make it the next one."""
     pair, guess = Pair(pyramid, recording.pyramid(run.keyframe)), graph.relative(index, run.keyframe)
-    adjacent = run.keyframe == run.last
-    match = pair.match(guess if adjacent else pair.aligned(guess, 1))
-    holds = match.consistent and separation(match.blended(guess), guess, pair.scale_m) < SAME_POSE
-    if holds and not adjacent:
+    if run.keyframe == run.last:
+        match: Match | None = pair.match(guess)
+    elif match := pair.confirmed(guess):
         graph.link(index, run.keyframe, match)
         graph.poses[index] = graph.poses[run.keyframe] @ match.blended(guess)
     moved = separation(guess, np.eye(4), pair.scale_m) > _KEYFRAME_SEPARATION
-    if not holds or moved or match.overlap < _KEYFRAME_OVERLAP:
+    if moved or match is None or not match.consistent() or match.overlap < _KEYFRAME_OVERLAP:
         recording.add_keyframe(index, pyramid)
         run.keyframe = index
     run.last, run.pyramid = index, pyramid

@@ -17,6 +17,7 @@ from depthcast.tracking.recording import Recording
 Progress = Callable[[str, float], None]  # what is being done, and the share of the whole that is done
 
 _COMPARED_PAIRS = 120
+_LOOSEST_CONSTRAINT = 0.02  # in scene depths and radians
 _LEAST_GAIN = 0.01  # in agreement; fitting the sensor's noise gains less
 
 
@@ -84,13 +85,17 @@ def _solved_near(stored: np.ndarray, graph: PoseGraph, scale_m: float) -> np.nda
     """Solve with the stored poses as a prior, which is as loose as the images show them to be wrong."""
     units = twist_units(scale_m)
     sources, targets, measured, information = (np.array(column) for column in zip(*graph.edges, strict=True))
-    errors = twist_of(invert_pose(stored[targets]) @ stored[sources] @ invert_pose(measured))
-    seen = np.linalg.solve(information + np.diag(1 / (0.1 * units) ** 2), information @ errors[..., None])[..., 0]
-    gaps = np.linalg.norm(seen / units, axis=1)
-    step_sigma, drift_sigma = max(2 * np.median(gaps), 0.002), max(3 * gaps.max(), 0.02)
+    # A sensor's own distortion of depth gives a bare wall a little shape, which must not outvote the stored poses.
+    strengths, directions = np.linalg.eigh(information * np.outer(units, units))
+    directions = directions * (strengths > _LOOSEST_CONSTRAINT**-2)[:, None]
+    information = directions * strengths[:, None] @ directions.swapaxes(1, 2) / np.outer(units, units)
+    edges = [edge._replace(information=each) for edge, each in zip(graph.edges, information, strict=True)]
+    errors = twist_of(invert_pose(stored[targets]) @ stored[sources] @ invert_pose(measured)) / units
+    gaps = np.linalg.norm(errors[:, None] @ directions, axis=(1, 2))
+    step_sigma, drift_sigma = max(np.median(gaps), 0.002), max(3 * gaps.max(), 0.02)
     steps, step_information = invert_pose(stored[:-1]) @ stored[1:], np.diag(1 / (step_sigma * units) ** 2)
     priors = [Edge(index + 1, index, step, step_information) for index, step in enumerate(steps)]
-    return solved(graph.poses, graph.edges + priors, stored, np.tile(1 / (drift_sigma * units) ** 2, (len(stored), 1)))
+    return solved(graph.poses, edges + priors, stored, np.tile(1 / (drift_sigma * units) ** 2, (len(stored), 1)))
 
 
 def _compared(
