@@ -10,6 +10,9 @@ from depthcast.tracking.pyramid import working_view
 from depthcast.tracking.recording import Recording
 from depthcast.tracking.trajectory import refine, track
 
+# The generated sensor warps its depth by about 1%, which bends a path of 1.4 m by up to this, in metres and degrees.
+SENSOR_DRIFT = 0.06, 2
+
 
 def recording(frames):
     return Recording(len(frames), lambda index: working_view(frames[index]))
@@ -34,10 +37,10 @@ def bare_wall(count):
 
 @pytest.mark.parametrize("colorless", [(), (2, 3, 7), range(12)], ids=["colour", "some colour", "depth alone"])
 def test_tracking_finds_the_true_path(colorless):
-    frames = [replace(frame, color=None) if k in colorless else frame for k, frame in enumerate(walk())]
+    frames = [replace(frame, color=None) if k in colorless else frame for k, frame in enumerate(walk(sensor="exact"))]
     poses = tracked(frames).poses
     assert np.array_equal(poses[0], np.eye(4))
-    assert_near(poses, from_first(poses_of(frames)), 0.05, 1.5)
+    assert_near(poses, from_first(poses_of(frames)), 0.035, 1)  # a pixel is 2 cm, or 0.5°
 
 
 def test_a_lap_of_wide_steps_closes_its_loop():
@@ -55,7 +58,7 @@ def test_frames_that_cannot_be_placed_get_no_pose_and_the_rest_go_on():
     frames[7] = walk(seed=5)[0]
     outcome, good = tracked(frames), [1, 2, 3, 5, 6, 8, 9, 10, 11]
     assert placed(outcome) == good
-    assert_near(outcome.poses[good], from_first(poses_of(frames)[good]), 0.03, 1)
+    assert_near(outcome.poses[good], from_first(poses_of(frames)[good]), *SENSOR_DRIFT)
 
 
 @pytest.mark.parametrize("color", [True, False])
@@ -70,7 +73,7 @@ def test_the_way_is_found_again_after_a_long_blackout():
     frames = [*walk(), *[dark] * 12, walk(seed=5)[0], *walk()[2:9]]
     outcome, good = tracked(frames), [*range(12), *range(25, 32)]
     assert placed(outcome) == good
-    assert_near(outcome.poses[good], from_first(poses_of(frames)[good]), 0.03, 1)
+    assert_near(outcome.poses[good], from_first(poses_of(frames)[good]), *SENSOR_DRIFT)
 
 
 def test_a_slide_along_a_bare_wall_is_not_invented():
@@ -85,7 +88,7 @@ def test_refining_removes_drift_and_stays_in_a_far_off_frame():
         [pose @ motion((0.02 * (k - 5.5), 0, 0), (0.6 * (k - 5.5), 0, 0)) for k, pose in enumerate(truth)]
     )
     poses = refined(frames, stored).poses
-    assert_near(from_first(poses), from_first(truth), 0.03, 1)
+    assert_near(from_first(poses), from_first(truth), *SENSOR_DRIFT)
     assert np.linalg.norm((poses - stored)[:, :3, 3].mean(0)) < 0.01
 
 
@@ -93,7 +96,7 @@ def test_refining_mends_one_wild_pose():
     truth = poses_of(walk())
     stored = truth.copy()
     stored[6] = stored[6] @ motion((0.2, 0, 0.1), (0, 15, 0))
-    assert_near(from_first(refined(walk(), stored).poses), from_first(truth), 0.03, 1)
+    assert_near(from_first(refined(walk(), stored).poses), from_first(truth), *SENSOR_DRIFT)
 
 
 def test_refining_keeps_poses_that_it_cannot_improve():

@@ -33,7 +33,7 @@ class Level:
 @dataclass(frozen=True, eq=False)
 class Pyramid:
     levels: list[Level]  # from fine to coarse
-    scale_m: float  # the median depth
+    scale_m: float  # the median depth, or less where sky or distance fills the view
     camera: Camera  # of the finest level
     grey: np.ndarray | None  # uint8
 
@@ -75,7 +75,8 @@ def pyramid_of(view: View) -> Pyramid | None:
     camera = scales[finest][0]
     if grey is not None:
         grey = cv2.convertScaleAbs(cv2.resize(grey, (camera.width, camera.height)), alpha=255)
-    return Pyramid(levels[finest:], float(np.median(levels[finest].points[2])), camera, grey)
+    near_m, median_m = np.percentile(levels[finest].points[2], (15, 50))
+    return Pyramid(levels[finest:], float(min(median_m, 3 * near_m)), camera, grey)
 
 
 def _level(camera: Camera, inverse: np.ndarray, brightness: np.ndarray, point_count: int) -> Level:
