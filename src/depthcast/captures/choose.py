@@ -4,6 +4,7 @@ Poses alone give a shortlist. Only its depth images are read, to see what each r
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,10 @@ _SHORTLIST = 3  # frames read for each one chosen
 _POOL = 600  # frames whose poses are weighed in full
 # Queries share a fit within this `viewpoints` distance: about 9° of turn, or a step of 11% of the depth.
 _SHARING = 0.16
+_NEIGHBOURS = 2  # of the frames that near, so many are always among a query's inputs
+_OPEN_GROUPS = 3  # the latest, so that a video's even frames can share its odd ones
+# Poses drift, so a frame from another time than the query's is worth less: down to this share, over so many frames.
+_OTHER_TIME, _SAME_TIME_FRAMES = 0.1, 5
 
 
 def choose_inputs(capture: "Capture", camera: Camera, count: int = 7, barred: Collection[int] = ()) -> list[int]:
@@ -44,23 +49,21 @@ def plan_path(
     chooser = _Chooser(capture, _allowed(capture, cameras[0], bars[0]))
     poses = np.stack([camera.world_from_camera for camera in cameras])
     features = viewpoints(poses, chooser.typical_depth_m)
-    groups: list[tuple[list[int], np.ndarray]] = []
+    groups: list[_Group] = []
     for position, camera in enumerate(cameras):
         allowed = _allowed(capture, camera, bars[position])
-        if groups:
-            positions, shared = groups[-1]
-            near = np.linalg.norm(features[position] - features[positions[0]]) < _SHARING
-            if near and (shared & allowed).sum() >= min(2 * count, max(shared.sum(), allowed.sum())):
-                positions.append(position)
-                shared &= allowed
-                continue
-        groups.append(([position], allowed))
+        own = _Group([position], allowed, chooser.neighbours(camera, allowed, min(count // 2, _NEIGHBOURS)))
+        for group in groups[-_OPEN_GROUPS:]:
+            if np.linalg.norm(features[position] - features[group.positions[0]]) < _SHARING and group.take(own, count):
+                break
+        else:
+            groups.append(own)
 
     plan: dict[tuple[int, ...], list[int]] = {}
-    for positions, allowed in groups:
-        inputs = chooser.choose([cameras[each] for each in evenly(np.array(positions), 3)], allowed, count)
-        plan.setdefault(tuple(inputs), []).extend(positions)
-    return [(list(inputs), positions) for inputs, positions in plan.items()]
+    for group in groups:
+        inputs = chooser.choose([cameras[each] for each in evenly(np.array(group.positions), 3)], group, count)
+        plan.setdefault(tuple(inputs), []).extend(group.positions)
+    return [(list(inputs), sorted(positions)) for inputs, positions in plan.items()]
 
 
 def choose_for_capture(capture: "Capture", count: int) -> list[int]:
@@ -69,11 +72,14 @@ def choose_for_capture(capture: "Capture", count: int) -> list[int]:
     chooser = _Chooser(capture, capture.has_depth)
     pool = np.array(evenly(np.flatnonzero(capture.has_depth), max(_POOL, 2 * count)))
     features = viewpoints(chooser.poses[pool], chooser.typical_depth_m)
-    likeness = chooser.appeal[pool, None] / (1 + cdist(features, features, "sqeuclidean") / 0.3**2)
+    likeness = 1 / (1 + cdist(features, features, "sqeuclidean") / 0.3**2)
     best, chosen = np.zeros(len(pool)), []
     untried = np.ones(len(pool), bool)
     for _ in range(min(len(pool), _SHORTLIST * count)):
-        pick = int(np.where(untried, np.maximum(likeness - best, 0).sum(1), -1).argmax())
+        gains = chooser.appeal[pool] * np.maximum(likeness - best, 0).sum(1)
+        # Where a fixed camera leaves nothing to gain, the frame furthest in time from those chosen is next.
+        gains += 1e-9 * np.abs(pool[:, None] - np.array(chosen or [0])).min(1)
+        pick = int(np.where(untried, gains, -1).argmax())
         untried[pick] = False
         if chooser.cloud(int(pool[pick])) is not None:
             chosen.append(int(pool[pick]))
@@ -83,14 +89,36 @@ def choose_for_capture(capture: "Capture", count: int) -> list[int]:
     return sorted(chosen) or [chooser.scouted]
 
 
+@dataclass
+class _Group:
+    """Queries that share a fit."""
+
+    positions: list[int]
+    allowed: np.ndarray
+    needed: set[int]  # each query's nearest frames
+
+    def take(self, other: "_Group", count: int) -> bool:
+        """Merge, unless that would cost a query its nearest frames, or leave too few to choose from."""
+        allowed, needed = self.allowed & other.allowed, self.needed | other.needed
+        enough = allowed.sum() >= min(2 * count, max(self.allowed.sum(), other.allowed.sum()))
+        if not enough or len(needed) > count - count // 3 or not allowed[list(needed)].all():
+            return False
+        self.positions, self.allowed, self.needed = self.positions + other.positions, allowed, needed
+        return True
+
+
 def _require_count(count: int) -> None:
     if count < 1:
         raise InputError(f"{count} frames cannot be fitted. Ask for at least 1.")
 
 
+def _at_pose(poses: np.ndarray, camera: Camera) -> np.ndarray:
+    """The allowance is for a pose that has been through a text file."""
+    return np.abs(poses - camera.world_from_camera).max((1, 2)) <= 1e-5
+
+
 def _allowed(capture: "Capture", camera: Camera, barred: Collection[int]) -> np.ndarray:
-    # The allowance is for a pose that has been through a text file.
-    allowed = capture.has_depth & (np.abs(capture.poses - camera.world_from_camera).max((1, 2)) > 1e-5)
+    allowed = capture.has_depth & ~_at_pose(capture.poses, camera)
     allowed &= ~np.isin(np.arange(len(allowed)), list(barred))
     if not allowed.any():
         raise InputError(
@@ -118,26 +146,42 @@ class _Chooser:
         self.typical_depth_m = float(np.median([cloud.median_depth_m for cloud in clouds.values()]))
         self._features = viewpoints(self.poses, self.typical_depth_m)
 
-    def choose(self, cameras: Sequence[Camera], allowed: np.ndarray, count: int) -> list[int]:
+    def neighbours(self, camera: Camera, allowed: np.ndarray, count: int) -> set[int]:
+        """The nearest frames, if they are near at all. For a frame's own camera, those are the nearest in time."""
+        distances = np.linalg.norm(self._features - viewpoints(camera.world_from_camera, self.typical_depth_m), axis=1)
+        near = np.flatnonzero(allowed & (distances < _SHARING))
+        order = np.lexsort((distances[near], self._frames_apart(camera)[near]))
+        return set(near[order[:count]].tolist())
+
+    def _frames_apart(self, camera: Camera) -> np.ndarray:
+        """Each frame's distance in the capture from the one with this camera; 0 if there is none."""
+        own = np.flatnonzero(_at_pose(self.poses, camera))
+        return np.abs(np.arange(len(self.poses)) - own[0]) if len(own) else np.zeros(len(self.poses), int)
+
+    def choose(self, cameras: Sequence[Camera], group: _Group, count: int) -> list[int]:
+        apart = np.min([self._frames_apart(camera) for camera in cameras], axis=0)
+        appeal = self.appeal * (_OTHER_TIME + (1 - _OTHER_TIME) / (1 + (apart / _SAME_TIME_FRAMES) ** 2))
         grids = [resized_camera(camera, *GRID) for camera in cameras]
         wanted = viewpoints(np.stack([grid.world_from_camera for grid in grids]), self.typical_depth_m)
-        candidates = np.flatnonzero(allowed)
+        candidates = np.flatnonzero(group.allowed)
         candidates = candidates[np.argsort(cdist(self._features[candidates], wanted).mean(1), kind="stable")]
         # The nearest all count. The rest are thinned, so that a long pause cannot crowd out every other view.
         pool = np.r_[candidates[: _POOL // 2], evenly(candidates[_POOL // 2 :], _POOL // 2)].astype(int)
 
         scouts = self._with_depth(pool[:_SCOUTS])
         hopes = np.hstack([self._hoped_worth(grid, pool, scouts) for grid in grids])
-        shortlist = self._with_depth(pool[cover(self.appeal[pool, None] * hopes, _SHORTLIST * count)]) | scouts
+        shortlist = self._with_depth(pool[cover(appeal[pool, None] * hopes, _SHORTLIST * count)]) | scouts
+        shortlist |= self._with_depth(np.array(sorted(group.needed), int))
         shortlist = shortlist or self._with_depth(np.array(evenly(candidates, _SHORTLIST * count)))
         if not shortlist:
             raise InputError(
                 f"{self._capture.path} has no valid depth in the frames around the query. "
                 "Name the frames to fit with --inputs."
             )
-        indices = pool[np.isin(pool, list(shortlist))] if scouts else np.array(list(shortlist))
+        indices = candidates[np.isin(candidates, list(shortlist))]
         seen = np.hstack([seen_worth([shortlist[i] for i in indices], grid) for grid in grids])
-        return sorted(indices[cover(self.appeal[indices, None] * seen, count)].tolist())
+        needed = np.flatnonzero(np.isin(indices, list(group.needed))).tolist()
+        return sorted(indices[cover(appeal[indices, None] * seen, count, needed)].tolist())
 
     def _read_cloud(self, index: int) -> Cloud | None:
         depth_m = self._capture.depth(index)

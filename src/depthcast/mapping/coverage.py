@@ -78,11 +78,11 @@ def cell_points(grid: Camera, depths_m: np.ndarray) -> np.ndarray:
     return (pixel_rays(grid).reshape(-1, 3) * depths_m[:, None]) @ grid.world_from_camera[:3, :3].T + centre(grid)
 
 
-def cover(worth: np.ndarray, count: int) -> list[int]:
+def cover(worth: np.ndarray, count: int, first: Sequence[int] = ()) -> list[int]:
     """Greedily take rows of (frames, cells) `worth`. A cell gains less from each further view. Ties take the first."""
-    held = np.zeros(worth.shape[1])
-    taken: list[int] = []
-    for _ in range(min(count, len(worth))):
+    taken = list(first)
+    held = worth[taken].sum(0, dtype=float)
+    for _ in range(min(count, len(worth)) - len(taken)):
         gains = np.log(held + worth + 0.05).sum(1)
         gains[taken] = -np.inf
         taken.append(int(gains.argmax()))
