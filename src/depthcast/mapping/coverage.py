@@ -83,7 +83,7 @@ def cover(worth: np.ndarray, count: int, first: Sequence[int] = ()) -> list[int]
     taken = list(first)
     held = worth[taken].sum(0, dtype=float)
     for _ in range(min(count, len(worth)) - len(taken)):
-        gains = np.log(held + worth + 0.05).sum(1)
+        gains = np.log(held + worth + 0.01).sum(1)
         gains[taken] = -np.inf
         taken.append(int(gains.argmax()))
         held += worth[taken[-1]]
