@@ -54,7 +54,7 @@ def write_occupancy_map(
         raise InputError(f"The heights {low_m:g},{high_m:g} are no band. Give the lower first, in metres.")
 
     map_from_world = _map_axes(upward)
-    least_m, most_m = _bounds_m([frame.sketch for frame in keyframes.kept.values()], map_from_world)
+    least_m, most_m = _bounds_m([frame.sketch for frame in keyframes.frames], map_from_world)
     if high_m < least_m[2] or low_m > most_m[2]:
         raise InputError(
             f"The heights {low_m:g} to {high_m:g} m miss the scene, which spans {least_m[2]:.2f} to {most_m[2]:.2f} m "

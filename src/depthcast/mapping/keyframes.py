@@ -7,7 +7,6 @@ changed. Then it is kept if it shows something new, and otherwise folded into th
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -34,6 +33,7 @@ class Keyframe:
     number: int  # in the stream, from 0
     backers: int = 0  # how many other frames have agreed with it
     counts: np.ndarray | None = None  # as `folded` keeps them
+    unfolded_m: np.ndarray | None = None  # its own frame's depth, once others are folded in
 
     @property
     def label(self) -> str:
@@ -45,7 +45,15 @@ class Keyframe:
 
     def folding(self, other: "Keyframe") -> "Keyframe":
         view, counts = folded(self.view, self.counts, other.view)
-        return replace(self, view=view, sketch=Sketch.of(view), counts=counts)
+        unfolded_m = self.view.depth_m if self.unfolded_m is None else self.unfolded_m
+        return replace(self, view=view, sketch=Sketch.of(view), counts=counts, unfolded_m=unfolded_m)
+
+    def as_measured(self) -> View:
+        """With the noise of one frame, which error bars must cover too. What has changed since is left out."""
+        if self.unfolded_m is None:
+            return self.view
+        depth_m = self.unfolded_m * (np.abs(self.unfolded_m - self.view.depth_m) < 0.2 * self.view.depth_m)
+        return replace(self.view, depth_m=depth_m) if depth_m.any() else self.view
 
 
 class Keyframes:
@@ -59,7 +67,11 @@ class Keyframes:
         self.rejected: tuple[tuple[int, str], ...] = ()  # number and label
         self.seen = self.repeats = self.evicted = 0
 
-    @cached_property
+    @property
+    def frames(self) -> list[Keyframe]:
+        return list(self.kept.values())
+
+    @property
     def views(self) -> list[View]:
         return [keyframe.view for keyframe in self.kept.values()]
 
@@ -91,7 +103,7 @@ class Keyframes:
         after, left = self._copy(), {number: share_of(frame.view) for number, frame in self.kept.items()}
         while len(left) > 1 and sum(left.values()) > 1:
             # The newest stays, and the newer of a pair goes: else each frame of a walk would oust the one before it.
-            frames = list(after.kept.values())[-2::-1]
+            frames = after.frames[-2::-1]
             number = frames[
                 most_redundant([each.view.camera for each in frames], frames[0].sketch.median_depth_m)
             ].number
@@ -102,7 +114,6 @@ class Keyframes:
     def _copy(self) -> "Keyframes":
         after = copy.copy(self)
         after.kept = dict(self.kept)
-        vars(after).pop("views", None)
         return after
 
     def _screen(self, frame: Keyframe, patience: int) -> None:
@@ -164,7 +175,7 @@ class Keyframes:
 
     def _to_confront(self, frame: Keyframe) -> list[Keyframe]:
         """The nearest keyframes, and a few of the others in turn, so that the time is the same at any length."""
-        nearest = _by_distance(frame, list(self.kept.values()))
+        nearest = _by_distance(frame, self.frames)
         if self.seen <= KEPT_WHOLE or len(nearest) <= _NEIGHBOURS + _REVISITED:
             return nearest
         rest = sorted(nearest[_NEIGHBOURS:], key=lambda each: each.number)
@@ -207,7 +218,7 @@ class Keyframes:
         return _by_distance(frame, list(earlier.values()))
 
     def _place(self, frame: Keyframe) -> None:
-        neighbours = _by_distance(frame, list(self.kept.values()))[:_NEIGHBOURS]
+        neighbours = _by_distance(frame, self.frames)[:_NEIGHBOURS]
         if any(_same(frame.view, other.view) for other in neighbours):
             return
         if self.seen > KEPT_WHOLE and neighbours and _distances(frame, neighbours[:1])[0] < _NEAR:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -78,11 +79,16 @@ def keyframe_members(keyframes: Keyframes) -> Members:
     views = [frame.view for frame in recent] + ([keyframes.disputed] if keyframes.disputed else [])
     records, members = stored_views("keyframes/recent", views)
     record = _StoredKeyframes.model_validate(
-        vars(keyframes) | {"kept": keyframes.kept.values(), "recent": recent, "recent_views": records},
+        vars(keyframes) | {"kept": keyframes.frames, "recent": recent, "recent_views": records},
         from_attributes=True,
     )
-    counts = {f"keyframes/counts/{index}": frame.counts for index, frame in enumerate(keyframes.kept.values())}
-    return {"keyframes/record.json": record.model_dump_json().encode(), **members, **counts}
+    arrays = {}
+    for index, frame in enumerate(keyframes.frames):
+        arrays |= {
+            f"keyframes/{index}/counts": frame.counts,
+            **_packed(f"keyframes/{index}/unfolded_m", frame.unfolded_m),
+        }
+    return {"keyframes/record.json": record.model_dump_json().encode(), **members, **arrays}
 
 
 def read_keyframes(archive: Archive, views: Sequence[View]) -> Keyframes:
@@ -93,9 +99,12 @@ def read_keyframes(archive: Archive, views: Sequence[View]) -> Keyframes:
         return keyframes
     record = _StoredKeyframes.model_validate_json(archive.read("keyframes/record.json"))
     for index, (view, stored) in enumerate(zip(views, record.kept, strict=True)):
-        name = f"keyframes/counts/{index}"
-        counts = archive.array(name, np.uint8, *view.depth_m.shape) if name in archive else None
-        keyframes.kept[stored.number] = _keyframe(view, stored.number, stored.backers, counts)
+        name, shape = f"keyframes/{index}/counts", view.depth_m.shape
+        keyframes.kept[stored.number] = replace(
+            _keyframe(view, stored.number, stored.backers),
+            counts=archive.array(name, np.uint8, *shape) if name in archive else None,
+            unfolded_m=_unpacked(archive, f"keyframes/{index}/unfolded_m", *shape),
+        )
     recent = read_views(archive, "keyframes/recent", record.recent_views)
     keyframes.previous, *held = (
         _keyframe(recent[i], each.number, each.backers) for i, each in enumerate(record.recent)
@@ -106,10 +115,10 @@ def read_keyframes(archive: Archive, views: Sequence[View]) -> Keyframes:
     return keyframes
 
 
-def _keyframe(view: View, number: int, backers: int, counts: np.ndarray | None = None) -> Keyframe:
+def _keyframe(view: View, number: int, backers: int) -> Keyframe:
     if not view.depth_m.any():
         raise ValueError("a view has no depth")
-    return Keyframe(view, Sketch.of(view), number, backers, counts)
+    return Keyframe(view, Sketch.of(view), number, backers)
 
 
 def _plain(camera: Camera) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class State(ABC):
 
     @cached_property
     def _space(self) -> Space:
-        return Space([keyframe.sketch for keyframe in self.keyframes.kept.values()], self.surface_error)
+        return Space([keyframe.sketch for keyframe in self.keyframes.frames], self.surface_error)
 
 
 class Method(ABC):

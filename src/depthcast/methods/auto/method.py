@@ -18,7 +18,7 @@ from depthcast.methods.auto import predictor
 from depthcast.methods.auto.calibration import Calibration
 from depthcast.methods.auto.dispute import widened
 from depthcast.methods.auto.model import SHIPPED, AutoModel, auto_model_from, load_auto_model
-from depthcast.methods.auto.recalibration import Schedule, Snapshot
+from depthcast.methods.auto.recalibration import Schedule, Snapshot, calibrated
 from depthcast.methods.intake import (
     VIEW_BYTES_A_PIXEL,
     checked_frame,
@@ -72,7 +72,7 @@ class Auto(Method):
                 progress(length + _CALIBRATION_IN_FRAMES * done // total, length + _CALIBRATION_IN_FRAMES)
 
         with timed(log.costs, "calibrate_s"):
-            calibration = predictor.calibrated(model, keyframes.views, on_calibration)
+            calibration = calibrated(model, keyframes.frames, on_calibration)
         on_calibration(1, 1)
         return _state(settings, log, model, keyframes, sample, calibration)
 
@@ -82,7 +82,7 @@ class Auto(Method):
             model = load_auto_model(SHIPPED)
         keyframes, cache = read_keyframes(archive, views), _cache_folder(model)
         if f"{cache}/gains" not in archive:
-            return _state(settings, log, model, keyframes, _Sample(), predictor.calibrated(model, views))
+            return _state(settings, log, model, keyframes, _Sample(), calibrated(model, keyframes.frames))
         curves = asdict(Calibration.of([])).items()
         calibration = Calibration(*(archive.array(f"{cache}/{name}", np.float64, *a.shape) for name, a in curves))
         return _state(settings, log, model, keyframes, _Sample(), calibration)
