@@ -125,7 +125,7 @@ def main():
     parser.add_argument("--skip-timing", action="store_true")
     options = parser.parse_args()
     met = [options.skip_timing or timing(options), *(accuracy(path, options) for path in options.captures)]
-    print("Every target is met." if all(met) else "A target is missed.")
+    print("Every bound holds." if all(met) else "A bound is passed.")
     return 0 if all(met) else 1
 
 

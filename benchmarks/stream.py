@@ -67,7 +67,7 @@ def add(size, count):
     _, middle_mb, late_mb = (max(part) for part in np.array_split(memory_mb, 3))
     print(
         f"add, {size[0]}×{size[1]}: {1 / np.mean(adds_s):.0f} a second; {1000 * np.median(adds_s):.1f} ms, or "
-        f"{1000 * np.quantile(adds_s, 0.99):.0f} at the 99th percentile; predict {1000 * np.median(predicts_s):.0f} ms; "
+        f"{1000 * np.quantile(adds_s, 0.99):.0f} at the 99th centile; predict {1000 * np.median(predicts_s):.0f} ms; "
         f"{middle_mb:.0f} MB in the middle third and {late_mb:.0f} in the last; {len(scene.info['frames'])} keyframes"
     )
     return 1 / np.mean(adds_s) >= RATES_HZ[size] and late_mb < 1.15 * middle_mb

@@ -104,9 +104,10 @@ def test_a_path_shares_fits_and_honours_each_bar(tmp_path):
     barred = [{index - 1, index + 1} for index in range(60)]
     plan = plan_path(capture, [capture.camera(index) for index in range(60)], 4, barred)
     assert sorted(position for _, positions in plan for position in positions) == list(range(60))
-    assert len(plan) <= 12
     for inputs, positions in plan:
         assert all(1 < abs(index - position) < 25 for index in inputs for position in positions)
+    path = [wall_frame(1.001 + 0.004 * step).camera for step in range(30)]
+    assert len(plan_path(capture, path)) <= 2
     assert plan_path(capture, []) == []
 
 
@@ -126,3 +127,17 @@ def test_a_capture_with_no_depth_is_refused(tmp_path):
     capture = loaded([wall_frame(0, 0), wall_frame(1, 0)], tmp_path)
     with pytest.raises(dc.DepthcastError, match="no frame with valid depth"):
         choose_for_capture(capture, 3)
+
+
+def test_each_query_of_a_video_keeps_its_neighbours_in_time_though_a_later_pass_comes_nearer(tmp_path):
+    capture = loaded([wall_frame(0.02 * (index % 20) + 0.001 * (index // 20)) for index in range(40)], tmp_path)
+    plan = plan_path(capture, [capture.camera(index) for index in range(1, 19)])
+    assert len(plan) <= 9
+    for inputs, positions in plan:
+        assert all({position, position + 2} <= set(inputs) and position + 1 not in inputs for position in positions)
+
+
+@pytest.mark.parametrize("step_m", [0, 0.002])
+def test_a_large_choice_is_spread_though_few_frames_have_colour(tmp_path, step_m):
+    capture = loaded([wall_frame(step_m * index, color=index % 10 == 0) for index in range(120)], tmp_path)
+    assert np.diff([-1, *choose_for_capture(capture, 50), 120]).max() <= 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from analytic import absrel
+from analytic import absrel, camera_at, card_depth, plane_depth
 
 import depthcast as dc
 from depthcast.methods.auto import predictor
@@ -156,3 +156,38 @@ def test_added_frames_are_used_and_the_budget_holds(method, budget_mb, room):
     assert len(gaussians_of(scene)) == sum(np.count_nonzero(view.depth_m) for view in views_of(scene))
     with pytest.raises(dc.DepthcastError, match="no valid depth"):
         scene.add(dc.Frame(camera=room.camera(0)))
+
+
+def streamed():
+    """A long stream, with a bad frame, that ends in a dispute."""
+    rng, camera = np.random.default_rng(0), camera_at(size=(32, 24))
+    depths_m = [np.round(rng.normal(3, 0.01, (24, 32)), 3) for _ in range(40)] + [card_depth(camera)]
+    depths_m[20] = depths_m[20] * 1000
+    color = np.full((48, 64, 3), (200, 100, 50), np.uint8)
+    cameras = [camera_at((1e-4 * index, 0, 0), size=(32, 24)) for index in range(41)]
+    return dc.fit(dc.Frame(camera=c, depth=d, color=color) for c, d in zip(cameras, depths_m, strict=True))
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_format_2_keeps_the_keyframes_the_warning_and_the_dispute(fresh, tmp_path):
+    path, camera = tmp_path / "new.depthcast" if fresh else FIXTURES / "v2-auto.depthcast", camera_at(size=(32, 24))
+    if fresh:
+        streamed().save(path)
+    scene = dc.load_scene(path)
+    (view,), (warning,), prediction = views_of(scene), scene.warnings, scene.predict(camera)
+    assert warning.startswith("Frame 20 contradicts") and np.abs(view.depth_m - 3).mean() < 0.003
+    assert np.allclose(255 * view.color, (200, 100, 50)) and view.photo.pixels().shape == (48, 64, 3)
+    assert prediction.depth[11, 16] > 2.9 and prediction.interval(0.9)[0][11, 16] < 1
+    scene.add(dc.Frame(camera=camera, depth=card_depth(camera)))
+    assert scene.predict(camera).depth[11, 16] == pytest.approx(1, rel=0.02)
+
+
+def test_images_are_stored_without_loss_and_a_sensors_in_little_room(tmp_path):
+    rng, camera = np.random.default_rng(0), camera_at(size=(320, 240))
+    plain = dc.Frame(camera=camera, depth=np.round(plane_depth(camera), 3), color=np.zeros((240, 320, 3), np.uint8))
+    rich = dc.Frame(camera=camera, depth=rng.uniform(1, 2, (240, 320)), color=rng.random((240, 320, 3)))
+    for frame in (rich, plain):
+        (scene := dc.fit([frame], "reproject")).save(tmp_path / "one.depthcast", overwrite=True)
+        (before,), (after,) = views_of(scene), views_of(dc.load_scene(tmp_path / "one.depthcast"))
+        assert np.array_equal(before.depth_m, after.depth_m) and np.array_equal(before.color, after.color)
+    assert (tmp_path / "one.depthcast").stat().st_size < plain.depth.nbytes / 5

@@ -17,7 +17,7 @@ from depthcast.support.threads import parallel_map
 UNKNOWN, FREE, OCCUPIED = -1, 0, 100
 # As multiples of the scene's typical relative error, and their limits as shares of depth.
 _THICKNESS, _THICKNESS_RANGE = 3, (0.005, 0.04)
-_MARGIN, _MARGIN_RANGE = 30, (0.04, 0.12)
+_MARGIN, _MARGIN_RANGE = 50, (0.04, 0.1)
 # A view has no say past both of these: so many of its median depths, and metres. Phones invent surfaces there.
 _RANGE_IN_MEDIANS, _RANGE_M = 3, 6.0
 _VERDICTS = 8  # a point is settled by this many of the nearest views that have one
