@@ -1,9 +1,9 @@
 """What every rasteriser back end must match."""
 
 import numpy as np
-from awkward import relative_error
 
 from depthcast.splat import reference
+from depthcast.splat.awkward import relative_error
 from depthcast.splat.layout import objective_of
 
 

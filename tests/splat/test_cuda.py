@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from awkward import awkward_scene
 from backend_checks import check_gradients, check_images, check_training
 
+from depthcast.splat.awkward import awkward_scene
 from depthcast.splat.cuda import require_cuda
 from depthcast.splat.layout import objective_of
 from depthcast.support.errors import UnavailableError

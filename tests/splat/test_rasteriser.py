@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from awkward import awkward_scene
 from backend_checks import check_gradients, check_images, check_training
 
 from depthcast.geometry.camera import Camera
+from depthcast.geometry.view import View
 from depthcast.splat import reference
+from depthcast.splat.awkward import awkward_scene
+from depthcast.splat.cpu import engine
 from depthcast.splat.cpu.engine import CpuOptimiser, CpuRenderer
 from depthcast.splat.gaussians import SH_C0, Gaussians
 from depthcast.splat.layout import objective_of
+from depthcast.support.errors import LimitError
 
 
 def on_axis(depths_m, opacity, sigma_m):
@@ -103,3 +106,59 @@ def test_results_do_not_depend_on_the_thread_count(monkeypatch):
         arrays = [*optimiser.state().arrays().values(), optimiser.render(views[0].camera).raw_depth_m]
         results.append((losses, [array.tobytes() for array in arrays]))
     assert all(result == results[0] for result in results)
+
+
+def crowd(seed, count, log_scale, size, depths_m=(1, 1.2)):
+    """Small splats all over two views of one size, as a lift gives them."""
+    gaussians, (view, *_) = awkward_scene(seed, count, size=size)
+    rng = np.random.default_rng(seed)
+    z = np.exp(rng.uniform(*np.log(depths_m), (count, 1)))
+    log_scales = (np.log(z) + rng.normal(log_scale, 0.3, (count, 3))).astype(np.float32)
+    means_m = view.camera.world_from_camera @ np.c_[rng.uniform(-0.6, 0.6, (count, 2)) * z, z, np.ones(count)].T
+    aside = replace(view.camera, K=view.camera.K + np.array([[0, 0, 1.3], [0, 0, -0.6], [0, 0, 0]]))
+    return replace(gaussians, means_m=means_m[:3].T, log_scales=log_scales), [
+        view,
+        View(aside, view.depth_m, view.color),
+    ]
+
+
+@pytest.mark.parametrize("depths_m", [(2, 2.0005), (1.9, 2.1), (0.05, 500)])  # the sort takes one, two or three passes
+def test_pixel_wide_splats_match_the_reference(depths_m):
+    count = 40 if depths_m[1] < 2.01 else 600  # more would tie in float32
+    check_images(CpuRenderer, *crowd(0, count, -5.5, (67, 35), depths_m))
+
+
+def test_the_gradients_of_pixel_wide_splats_match_the_reference():
+    check_gradients(CpuOptimiser, *crowd(1, 21, -3.6, (9, 7)))
+
+
+def test_a_needle_matches_the_reference():
+    """Within one block its alpha falls by nearly as much as a float32 can hold."""
+    needle = replace(
+        on_axis([2], 0.9, 1),
+        quats_wxyz=np.float32([[np.cos(0.39), 0, 0, np.sin(0.39)]]),
+        log_scales=np.log(np.float32([[0.4, 1e-5, 1e-5]])),
+    )
+    camera = Camera(K=[[100, 0, 40.3], [0, 100, 33.6], [0, 0, 1]], world_from_camera=np.eye(4), width=80, height=70)
+    np.testing.assert_allclose(
+        CpuRenderer(needle).render(camera).alpha, reference.render(needle, camera).alpha, atol=3e-4
+    )
+
+
+def test_results_depend_on_neither_the_buffers_nor_which_views_are_drawn_together(monkeypatch):
+    gaussians, views = crowd(2, 5000, -3, (70, 33))
+
+    def trained():
+        optimiser = CpuOptimiser(gaussians, objective_of(views + views[:1]))
+        return optimiser.run(2), [array.tobytes() for array in optimiser.state().arrays().values()]
+
+    expected = trained()
+    monkeypatch.setattr(engine, "_SPLATS_AT_ONCE", 1)
+    monkeypatch.setattr(engine, "_FIRST_STAMPS", 512)
+    assert trained() == expected
+
+
+def test_splats_past_the_limit_are_refused(monkeypatch):
+    monkeypatch.setattr(engine, "_MAX_RECORDS", 100_000)
+    with pytest.raises(LimitError, match="past the limit of 100,000"):
+        CpuRenderer(on_axis([1] * 100_001, 0.5, 0.01)).render(CAMERA)

@@ -10,6 +10,7 @@ from depthcast.geometry.camera import centre, pixel_rays
 from depthcast.geometry.normals import normals_of, steps_of, unit
 from depthcast.geometry.view import View, color_or_borrowed
 from depthcast.splat.gaussians import SH_C0, Gaussians, concatenate
+from depthcast.support.threads import parallel_map
 
 # Results and scene files record this. Raise it whenever the same frames would give other Gaussians.
 LIFT_VERSION = 1
@@ -28,7 +29,9 @@ class LiftShape:
 def lift(views: Sequence[View], sh_degree: int = 0, shape: LiftShape | None = None) -> Gaussians:
     """One Gaussian for each valid pixel, in the order view, row, column."""
     shape = shape or LiftShape()
-    return concatenate([lift_view(view, color_or_borrowed(view, views), sh_degree, shape) for view in views])
+    return concatenate(
+        parallel_map(lambda view: lift_view(view, color_or_borrowed(view, views), sh_degree, shape), views)
+    )
 
 
 def _slope(inverse_depth: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:

@@ -75,11 +75,12 @@ def covariance_of(quat_wxyz: Reals, log_scale: Reals) -> Reals:
 
 @shared
 def log_scale_gradient(quat_wxyz: Reals, log_scale: Reals, v_covariance: Reals) -> Reals:
+    """`v_covariance` is doubled, as `project_gradient` gives it."""
     a, b, c = scaled_axes(quat_wxyz, log_scale)
     return (
-        TWO * dot(a, symmetric_times(v_covariance, a)),
-        TWO * dot(b, symmetric_times(v_covariance, b)),
-        TWO * dot(c, symmetric_times(v_covariance, c)),
+        dot(a, symmetric_times(v_covariance, a)),
+        dot(b, symmetric_times(v_covariance, b)),
+        dot(c, symmetric_times(v_covariance, c)),
     )
 
 
@@ -113,7 +114,7 @@ def _offset(mean: Reals, camera: Reals) -> Reals:
 
 @shared
 def _linearise(mean: Reals, camera: Reals) -> Reals:
-    """x/z, y/z, z, and the rows of the Jacobian of the pixel by the world position."""
+    """x/z, y/z, z, 1/z, and z times the rows of the Jacobian of the pixel by the world position."""
     right, down, forward = camera[0]
     fx, skew, fy, _, _ = camera[2]
     x_low, x_high, y_low, y_high = camera[3]
@@ -121,9 +122,15 @@ def _linearise(mean: Reals, camera: Reals) -> Reals:
     z = dot(forward, offset)
     inverse_z = ONE / max(z, NEAR_M)
     x, y = dot(right, offset) * inverse_z, dot(down, offset) * inverse_z
-    x_row = combine(inverse_z, right, -min(max(x, x_low), x_high) * inverse_z, forward)
-    y_row = combine(inverse_z, down, -min(max(y, y_low), y_high) * inverse_z, forward)
-    return x, y, z, combine(fx, x_row, skew, y_row), scaled(fy, y_row)
+    x_held, y_held = min(max(x, x_low), x_high), min(max(y, y_low), y_high)
+    u_row = _less(combine(fx, right, skew, down), fx * x_held + skew * y_held, forward)
+    return x, y, z, inverse_z, u_row, _less(scaled(fy, down), y_held, scaled(fy, forward))
+
+
+@shared
+def _less(a: Reals, t: Real, b: Reals) -> Reals:
+    """a − t·b."""
+    return a[0] - t * b[0], a[1] - t * b[1], a[2] - t * b[2]
 
 
 @shared
@@ -137,11 +144,15 @@ def _conic(xx: Real, xy: Real, yy: Real) -> Reals:
 def project(mean: Reals, covariance: Reals, log_opacity: Real, camera: Reals) -> Reals:
     """Whether the splat reaches a pixel; its (u, v, z); its conic; and its box, as first and last column and row."""
     fx, skew, fy, cx, cy = camera[2]
-    x, y, z, u_row, v_row = _linearise(mean, camera)
-    along_u = symmetric_times(covariance, u_row)
-    xx, xy = dot(u_row, along_u) + BLUR_PX2, dot(v_row, along_u)
-    yy = dot(v_row, symmetric_times(covariance, v_row)) + BLUR_PX2
-    u, v = fx * x + skew * y + cx, fy * y + cy
+    x, y, z, inverse_z, u_row, v_row = _linearise(mean, camera)
+    along_u, along_v, shrink = (
+        symmetric_times(covariance, u_row),
+        symmetric_times(covariance, v_row),
+        inverse_z * inverse_z,
+    )
+    xx, xy = shrink * dot(u_row, along_u) + BLUR_PX2, shrink * dot(v_row, along_u)
+    yy = shrink * dot(v_row, along_v) + BLUR_PX2
+    u, v = fx * x + (skew * y + cx), fy * y + cy
     # Outside this box alpha is under 1/255, so a wider one would change nothing.
     reach2 = TWO * max(log_opacity - LOG_ALPHA_MIN, ZERO)
     half_width, half_height = math.sqrt(reach2 * xx), math.sqrt(reach2 * yy)
@@ -163,30 +174,34 @@ def _ceil(x: Real) -> Real:
 
 @shared
 def project_gradient(mean: Reals, covariance: Reals, camera: Reals, moments: Reals, v_z: Real) -> Reals:
-    """v_mean and v_covariance. `moments` sums v_log_alpha times dx, dy, dx², dx·dy and dy² over the pixels."""
+    """v_mean, and twice v_covariance. `moments` sums v_log_alpha times dx, dy, dx², dx·dy and dy² over the pixels."""
     right, down, forward = camera[0]
     fx, skew, fy, _, _ = camera[2]
     x_low, x_high, y_low, y_high = camera[3]
-    x, y, z, u_row, v_row = _linearise(mean, camera)
-    along_u, along_v = symmetric_times(covariance, u_row), symmetric_times(covariance, v_row)
-    a, b, c = _conic(dot(u_row, along_u) + BLUR_PX2, dot(v_row, along_u), dot(v_row, along_v) + BLUR_PX2)
+    x, y, _, inverse_z, u_row, v_row = _linearise(mean, camera)
+    along_u, along_v, shrink = (
+        symmetric_times(covariance, u_row),
+        symmetric_times(covariance, v_row),
+        inverse_z * inverse_z,
+    )
+    xx, xy, yy = dot(u_row, along_u), dot(v_row, along_u), dot(v_row, along_v)
+    a, b, c = _conic(shrink * xx + BLUR_PX2, shrink * xy, shrink * yy + BLUR_PX2)
     sx, sy, sxx, sxy, syy = moments
     v_u, v_v = a * sx + b * sy, b * sx + c * sy
 
     # Twice the gradient by the 2D covariance is conic · second moments · conic.
     p, q, r, s = a * sxx + b * sxy, a * sxy + b * syy, b * sxx + c * sxy, b * sxy + c * syy
-    g_xx, g_xy, g_yy = p * a + q * b, p * b + q * c, r * b + s * c
-    first, second = combine(HALF * g_xx, u_row, HALF * g_xy, v_row), combine(HALF * g_xy, u_row, HALF * g_yy, v_row)
+    g_xx, g_xy, g_yy = scaled(shrink, (p * a + q * b, p * b + q * c, r * b + s * c))
+    first, second = combine(g_xx, u_row, g_xy, v_row), combine(g_xy, u_row, g_yy, v_row)
     top = combine(u_row[0], first, v_row[0], second)
     middle = combine(u_row[1], first, v_row[1], second)
     v_covariance = (top[0], top[1], top[2], middle[1], middle[2], u_row[2] * first[2] + v_row[2] * second[2])
 
-    v_u_row, v_v_row = combine(g_xx, along_u, g_xy, along_v), combine(g_xy, along_u, g_yy, along_v)
-    inverse_z = ONE / max(z, NEAR_M)
-    u_tilt, v_tilt = dot(v_u_row, forward) * inverse_z, dot(v_v_row, forward) * inverse_z
+    u_ahead, v_ahead = dot(along_u, forward), dot(along_v, forward)
+    u_tilt, v_tilt = g_xx * u_ahead + g_xy * v_ahead, g_xy * u_ahead + g_yy * v_ahead
     v_x = fx * (v_u - ((x >= x_low) & (x <= x_high)) * u_tilt)
     v_y = skew * v_u + fy * v_v - ((y >= y_low) & (y <= y_high)) * (skew * u_tilt + fy * v_tilt)
-    v_depth = v_z - inverse_z * (v_x * x + v_y * y + dot(v_u_row, u_row) + dot(v_v_row, v_row))
+    v_depth = v_z - inverse_z * (v_x * x + v_y * y + (g_xx * xx + g_xy * (xy + xy) + g_yy * yy))
     sideways = combine(v_x * inverse_z, right, v_y * inverse_z, down)
     return combine(ONE, sideways, v_depth, forward), v_covariance
 

@@ -1,35 +1,53 @@
 """Buffers and threads around the CPU kernels."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
 from depthcast.geometry.camera import Camera
 from depthcast.splat import layout
-from depthcast.splat.cpu import blend, project
+from depthcast.splat.cpu import bins, blend, project
 from depthcast.splat.cpu import records as rec
+from depthcast.splat.cpu.blocks import SIDE
+from depthcast.splat.cpu.easel import easel_for
 from depthcast.splat.gaussians import Gaussians, Rendering
 from depthcast.support.errors import LimitError
 from depthcast.support.threads import on_threads, thread_count
 
 _MAX_RECORDS = 2**27
+# Views that are drawn together share one pass over the Gaussians. This many splats take about 80 MB.
+_SPLATS_AT_ONCE = 1_400_000
+_MOST_VIEWS_AT_ONCE = 8
+_FIRST_STAMPS = 1 << 15  # in one tile. An easel grows when it must.
 
 
 class _Scratch:
     """What one thread works in."""
 
     def __init__(self) -> None:
-        self.staged = rec.aligned(project.SCRATCH)
-        self.sums = rec.aligned(project.SCRATCH)
-        self.canvas = rec.aligned(blend.CANVAS)
-        self.histograms = np.zeros(blend.HISTOGRAMS, np.int32)
-        self.items = np.zeros(1 << 16, np.int64)
-        self.tape = rec.aligned(1 << 20)
+        self.desk = bins.desk_for(0)
+        self.easel = easel_for(_FIRST_STAMPS)
 
-    def grow(self) -> None:
-        self.items = np.zeros(2 * len(self.items), np.int64)
-        self.tape = rec.aligned(2 * len(self.tape))
+
+class _Views:
+    """Cameras of one size that are drawn together, with their targets or images."""
+
+    def __init__(self, cameras: Sequence[Camera], planes: Sequence[np.ndarray], origin_m: np.ndarray) -> None:
+        height, width = cameras[0].height, cameras[0].width
+        self.camera_rows = np.array([layout.camera_row(camera, origin_m) for camera in cameras])
+        self.planes = np.pad(planes, [(0, 0), (0, 0), (0, -height % SIDE), (0, -width % SIDE)])
+        corners = [(x, y) for y in range(0, height, rec.TILE_HEIGHT) for x in range(0, width, rec.TILE_WIDTH)]
+        self.corners, self.losses = np.array(corners, np.float32), np.zeros((len(cameras), len(corners)))
+
+
+def _together(cameras: Sequence[Camera], gaussians: int) -> Iterator[list[int]]:
+    """Runs of the cameras' indices. How they are cut changes no result."""
+    most = np.clip(_SPLATS_AT_ONCE // max(gaussians, 1), 1, _MOST_VIEWS_AT_ONCE)
+    for _, alike in groupby(range(len(cameras)), lambda index: (cameras[index].width, cameras[index].height)):
+        run = list(alike)
+        yield from (run[first : first + most] for first in range(0, len(run), most))
 
 
 class CpuRenderer:
@@ -39,76 +57,77 @@ class CpuRenderer:
         self._start, self._origin_m = gaussians, layout.origin_of(gaussians)
         self._parameters = rec.to_groups(layout.parameter_rows(gaussians, self._origin_m))
         self._quats = rec.to_groups(gaussians.quats_wxyz.T)
-        self._shapes = rec.aligned((len(self._parameters), layout.SHAPE_ROWS, rec.LANES))
+        self._shapes = rec.aligned((len(self._parameters), layout.SHAPE_ROWS, rec.GROUP))
         project.refresh_shapes(self._parameters, self._quats, self._shapes)
-        self._pool = rec.aligned((len(gaussians) * 3 // 2 + 1) * rec.RECORD)
+        self._records = rec.aligned(0)
         self._counters = np.zeros(2, np.int64)
         self._scratch = [_Scratch() for _ in range(thread_count())]
         self._lock = threading.Lock()
 
     def render(self, camera: Camera) -> Rendering:
-        image = np.empty((layout.IMAGE_PLANES, camera.height, camera.width), np.float32)
+        blank = np.zeros((layout.IMAGE_PLANES, camera.height, camera.width), np.float32)
+        views = _Views([camera], [blank], self._origin_m)
         with self._lock:
-            self._blend(self._project(camera, layout.camera_row(camera, self._origin_m)), image, training=False)
+            self._blend(self._project(views), views, training=False)
+        image = views.planes[0, :, : camera.height, : camera.width]
         return Rendering(image[:3].transpose(1, 2, 0), image[layout.IMAGE_ALPHA], image[layout.IMAGE_DEPTH])
 
     def _share(self, work: Callable[[_Scratch], None]) -> None:
         self._counters[:] = 0
         on_threads(lambda thread: work(self._scratch[thread]), len(self._scratch))
 
-    def _project(self, camera: Camera, row: np.ndarray) -> np.ndarray:
-        tiles = -(-camera.width // rec.TILE_WIDTH) * -(-camera.height // rec.TILE_HEIGHT)
-        starts = np.empty((-(-len(self._start) // rec.CHUNK), tiles + 1), np.int64)
-
-        def work(scratch: _Scratch) -> None:
-            gaussians = self._parameters, self._shapes, len(self._start)
-            pool = self._pool, self._pool.view(np.int32), starts
-            project.project_and_bin(
-                *gaussians, row, *pool, self._counters, scratch.staged, scratch.staged.view(np.int32)
-            )
-
-        self._share(work)
-        if (needed := int(self._counters[rec.RECORDS_USED])) > len(self._pool):
-            if needed > _MAX_RECORDS * rec.RECORD:
-                raise LimitError(
-                    f"The Gaussians touch {needed // rec.RECORD:,} tiles of one view in all, past the limit of "
-                    f"{_MAX_RECORDS:,}. Use a smaller image or fewer frames, and check the Gaussians' unit."
-                )
-            self._pool = rec.aligned(needed * 5 // 4)
-            self._share(work)
-        return starts
-
-    def _blend(self, starts: np.ndarray, planes: np.ndarray, training: bool) -> float:
-        losses = np.zeros(starts.shape[1] - 1)
-        shared = self._pool, self._pool.view(np.int32), starts, planes, training, losses, self._counters
+    def _project(self, views: _Views) -> rec.Pool:
+        count, (view_count, tiles) = len(self._start), views.losses.shape
+        likely = min(view_count * count * 3 // 2 + len(self._scratch) * bins.CLAIM, _MAX_RECORDS)
+        if len(self._records) < likely * rec.RECORD:
+            self._records = rec.aligned(likely * rec.RECORD)
+        starts = np.empty((view_count, -(-count // rec.CHUNK), tiles + 2), np.int32)
+        pool = rec.Pool(self._records, self._records.view(np.int32), starts, views.corners, self._counters)
 
         def work(own: _Scratch) -> None:
-            tile = -1
-            while (tile := blend.blend_tiles(*shared, tile, own.items, own.histograms, own.canvas, own.tape)) >= 0:
-                own.grow()
+            if len(own.desk.entries) < tiles * bins.MOST_ENTRIES_A_TILE:
+                own.desk = bins.desk_for(tiles)
+            project.project_and_bin(self._parameters, self._shapes, count, views.camera_rows, pool, own.desk)
 
         self._share(work)
-        return float(losses.sum())
+        if (needed := int(self._counters[rec.RECORDS_USED])) * rec.RECORD <= len(self._records):
+            return pool
+        if needed > _MAX_RECORDS:
+            raise LimitError(
+                f"The Gaussians touch {needed:,} tiles in all, past the limit of {_MAX_RECORDS:,}. "
+                "Use a smaller image or fewer frames, and check the Gaussians' unit."
+            )
+        self._records = rec.aligned(min(needed * 5 // 4, _MAX_RECORDS) * rec.RECORD)
+        return self._project(views)
+
+    def _blend(self, pool: rec.Pool, views: _Views, training: bool) -> None:
+        def work(own: _Scratch) -> None:
+            task = -1
+            while (task := blend.blend_tiles(pool, views.planes, training, views.losses, task, own.easel)) >= 0:
+                own.easel = easel_for(2 * len(own.easel.tape.records))
+
+        self._share(work)
 
 
 class CpuOptimiser(CpuRenderer):
-    """Adam on all views at once. They are drawn one after another, so memory does not grow with their number."""
+    """Adam on all views at once. They are drawn a few at a time, so memory does not grow with their number."""
 
     def __init__(self, gaussians: Gaussians, objective: layout.Objective) -> None:
         super().__init__(gaussians)
         groups, rows, lanes = self._parameters.shape
         self._gradients = rec.aligned((groups, rows - layout.SH + layout.V_SH, lanes))
         self._moments = rec.aligned((groups, 2 * rows, lanes))
-        self._objective = objective
-        self._rows = [layout.camera_row(camera, self._origin_m) for camera in objective.cameras]
+        self._views = [
+            _Views([objective.cameras[i] for i in run], [objective.targets[i] for i in run], self._origin_m)
+            for run in _together(objective.cameras, len(gaussians))
+        ]
         self._rates = layout.learning_rates(gaussians.sh.shape[1], objective.median_depth_m)
         self._losses: list[float] = []
 
     def run(self, steps: int) -> list[float]:
         """Take more steps, and return the loss before each."""
         for _ in range(steps):
-            views = zip(self._objective.cameras, self._rows, self._objective.targets, strict=True)
-            self._losses.append(sum(self._add_gradients(*view) for view in views))
+            self._losses.append(sum(loss for views in self._views for loss in self._add_gradients(views)))
             self._descend()
         return self._losses[len(self._losses) - steps :]
 
@@ -119,12 +138,13 @@ class CpuOptimiser(CpuRenderer):
         """Adam's mean gradient, a row for each parameter. After one step it is a tenth of the gradient."""
         return rec.from_groups(self._moments[:, ::2], len(self._start))
 
-    def _add_gradients(self, camera: Camera, row: np.ndarray, target: np.ndarray) -> float:
-        starts = self._project(camera, row)
-        loss = self._blend(starts, target, training=True)
-        shared = self._parameters, self._shapes, self._gradients, row, self._pool, self._pool.view(np.int32), starts
-        self._share(lambda scratch: project.gather_gradients(*shared, self._counters, scratch.sums))
-        return loss
+    def _add_gradients(self, views: _Views) -> list[float]:
+        """Returns each view's loss."""
+        pool = self._project(views)
+        self._blend(pool, views, training=True)
+        gaussians = self._parameters, self._shapes, self._gradients
+        self._share(lambda own: project.gather_gradients(*gaussians, views.camera_rows, pool, own.desk))
+        return views.losses.sum(1).tolist()
 
     def _descend(self) -> None:
         schedule = layout.adam_schedule(self._rates, len(self._losses))

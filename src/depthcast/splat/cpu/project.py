@@ -1,57 +1,48 @@
-"""The kernels that work on eight Gaussians at a time: projection and binning, their gradients, and Adam."""
+"""The kernels that work on sixteen Gaussians at a time: projection, its gradient, and Adam."""
 
 from typing import Any
 
 import numpy as np
-from numpy import float32
 
 from depthcast.splat import layout, maths
+from depthcast.splat.cpu import bins
 from depthcast.splat.cpu import records as rec
-from depthcast.splat.cpu.records import CHUNK, CHUNK_GROUPS, RECORD, TILE_HEIGHT, TILE_WIDTH
+from depthcast.splat.cpu.bins import Desk
+from depthcast.splat.cpu.records import CHUNK_GROUPS, GROUP, RECORD, TILE_WIDTH, Pool
 from depthcast.splat.maths import HALF, LOG2_E, ONE, SH_C0, ZERO, Real, Reals
 from depthcast.support.compiling import inlined, lean_kernel
-from depthcast.support.vector import (
-    LANES,
-    as_integers,
-    claim,
-    floor,
-    get,
-    lane_bits,
-    lane_numbers,
-    load,
-    lowest_bit,
-    put,
-    spread,
-    store,
-    transpose,
-)
+from depthcast.support.vector import claim, get, lane_bits, loader, prefetch, store
 
-# A thread's scratch holds 16 floats a Gaussian of the chunk, then four planes for boxes, a plane for the first
-# tile, and the list of visible Gaussians.
-_STAGED = 16
-_LEFT, _RIGHT, _TOP, _BOTTOM, _TILE, _VISIBLE, SCRATCH = (CHUNK * plane for plane in range(_STAGED, _STAGED + 7))
+load = loader(GROUP)
+_LANE_NUMBERS, _ZEROS = np.arange(GROUP, dtype=np.float32), np.zeros(GROUP, np.float32)
 
 
 @inlined
 def _at(array: np.ndarray, group: int, row: int) -> int:
-    return (group * array.shape[1] + row) * LANES
+    return (group * array.shape[1] + row) * GROUP
+
+
+@inlined
+def _fetch(array: np.ndarray, group: int, row: int, rows: int) -> None:
+    for offset in range(rows):
+        prefetch(array, _at(array, group, row + offset))
 
 
 @inlined
 def _three(array: np.ndarray, index: int) -> Reals:
-    return load(array, index), load(array, index + LANES), load(array, index + 2 * LANES)
+    return load(array, index), load(array, index + GROUP), load(array, index + 2 * GROUP)
 
 
 @inlined
 def _six(array: np.ndarray, index: int) -> Reals:
-    return _three(array, index) + _three(array, index + 3 * LANES)
+    return _three(array, index) + _three(array, index + 3 * GROUP)
 
 
 @inlined
 def _add_three(array: np.ndarray, index: int, values: Reals) -> None:
     store(array, index, load(array, index) + values[0])
-    store(array, index + LANES, load(array, index + LANES) + values[1])
-    store(array, index + 2 * LANES, load(array, index + 2 * LANES) + values[2])
+    store(array, index + GROUP, load(array, index + GROUP) + values[1])
+    store(array, index + 2 * GROUP, load(array, index + 2 * GROUP) + values[2])
 
 
 @inlined
@@ -67,155 +58,60 @@ def _unclamped_color(parameters: np.ndarray, group: int, mean: Reals, camera: Re
 
 
 @inlined
-def _stage(scratch: np.ndarray, index: int, fields: Reals) -> None:
-    """Eight fields of eight Gaussians, to each Gaussian's own slot."""
-    lanes = transpose(fields)
-    for lane in range(LANES):
-        store(scratch, index + lane * _STAGED, lanes[lane])
-
-
-@inlined
-def _unstage(scratch: np.ndarray, index: int) -> Reals:
-    a = load(scratch, index), load(scratch, index + _STAGED), load(scratch, index + 2 * _STAGED)
-    b = load(scratch, index + 3 * _STAGED), load(scratch, index + 4 * _STAGED), load(scratch, index + 5 * _STAGED)
-    return transpose(a + b + (load(scratch, index + 6 * _STAGED), load(scratch, index + 7 * _STAGED)))
-
-
-@inlined
-def _project_group(
-    parameters: np.ndarray, shapes: np.ndarray, group: int, camera: Reals, across: int, scratch: np.ndarray
-) -> int:
-    """Stage a group's records, and return a bit for each visible lane."""
-    mean = _three(parameters, _at(parameters, group, layout.MEAN))
-    log_opacity = load(shapes, _at(shapes, group, layout.LOG_OPACITY))
-    covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
-    visible, (u, v, z), conic, (left, right, top, bottom) = maths.project(mean, covariance, log_opacity, camera)
-    bits = lane_bits(visible)
-    if bits == 0:
-        return 0
-    owner = (group % CHUNK_GROUPS) * LANES
-    store(scratch, _LEFT + owner, as_integers(left))
-    store(scratch, _RIGHT + owner, as_integers(right))
-    store(scratch, _TOP + owner, as_integers(top))
-    store(scratch, _BOTTOM + owner, as_integers(bottom))
-
-    # Most splats lie in one tile, and their box is packed here, eight at a time. The others get the tile -1.
-    column, row = floor(left * float32(1 / TILE_WIDTH)), floor(top * float32(1 / TILE_HEIGHT))
-    x, y = column * float32(TILE_WIDTH), row * float32(TILE_HEIGHT)
-    single = (right - x < float32(TILE_WIDTH)) & (bottom - y < float32(TILE_HEIGHT))
-    store(scratch, _TILE + owner, as_integers(single * (row * float32(across) + column + ONE) - ONE))
-    box = (left - x) + float32(64) * ((right - x) + float32(64) * ((top - y) + float32(64) * (bottom - y)))
-
-    color = _unclamped_color(parameters, group, mean, camera)
-    red, green, blue = maths.where_positive(color, color)
-    middle = (-HALF * LOG2_E * conic[2], LOG2_E * log_opacity, z, as_integers(single * box))
-    _stage(scratch, owner * _STAGED, (u, v, -HALF * LOG2_E * conic[0], -LOG2_E * conic[1]) + middle)
-    _stage(scratch, owner * _STAGED + 8, middle + (red, green, blue, as_integers(lane_numbers() + float32(owner))))
-    return bits
-
-
-@inlined
-def _box_of(integers: np.ndarray, owner: int) -> Any:
-    left, right = get(integers, _LEFT + owner), get(integers, _RIGHT + owner)
-    return left, right, get(integers, _TOP + owner), get(integers, _BOTTOM + owner)
-
-
-@inlined
-def _append(pool: np.ndarray, cursors: np.ndarray, tile: int, scratch: np.ndarray, owner: int) -> int:
-    """Copy a staged record to its tile, as two overlapping vectors."""
-    index = get(cursors, tile)
-    put(cursors, tile, index + RECORD)
-    store(pool, index, load(scratch, owner * _STAGED))
-    store(pool, index + 4, load(scratch, owner * _STAGED + 8))
-    return index
+def _groups_of(chunk: int, parameters: np.ndarray) -> tuple[int, int]:
+    return chunk * CHUNK_GROUPS, min((chunk + 1) * CHUNK_GROUPS, len(parameters))
 
 
 @lean_kernel
 def project_and_bin(
-    parameters: np.ndarray,
-    shapes: np.ndarray,
-    count: int,
-    camera_row: np.ndarray,
-    pool: np.ndarray,
-    pool_integers: np.ndarray,
-    starts: np.ndarray,
-    counters: np.ndarray,
-    scratch: np.ndarray,
-    integers: np.ndarray,
+    parameters: np.ndarray, shapes: np.ndarray, count: int, camera_rows: np.ndarray, pool: Pool, desk: Desk
 ) -> None:
-    """Chunk c's records for tile t go to pool[starts[c, t]:starts[c, t + 1]], if the pool has room for them."""
-    camera = maths.read_camera(camera_row)
-    across = int(camera[4][0]) // TILE_WIDTH + 1
+    """Fill the pool, or else count the records that it would need."""
+    desk.room[0] = desk.room[1] = 0
     while True:
-        chunk = claim(counters, rec.NEXT_TASK, 1)
-        if chunk >= len(starts):
+        chunk = claim(pool.counters, rec.NEXT_TASK, 1)
+        first, end = _groups_of(chunk, parameters)
+        if first >= end:
             return
-        listed = 0
-        for group in range(chunk * CHUNK_GROUPS, min((chunk + 1) * CHUNK_GROUPS, len(parameters))):
-            bits = _project_group(parameters, shapes, group, camera, across, scratch)
-            bits &= (1 << min(count - group * LANES, LANES)) - 1
-            while bits:
-                put(integers, _VISIBLE + listed, (group % CHUNK_GROUPS) * LANES + lowest_bit(bits))
-                listed += 1
-                bits &= bits - 1
-
-        cursors = starts[chunk, 1:]
-        for tile in range(len(cursors)):
-            put(cursors, tile, 0)
-        for item in range(listed):
-            owner = get(integers, _VISIBLE + item)
-            tile = get(integers, _TILE + owner)
-            if tile >= 0:
-                put(cursors, tile, get(cursors, tile) + RECORD)
-                continue
-            left, right, top, bottom = _box_of(integers, owner)
-            for row in range(top // TILE_HEIGHT, bottom // TILE_HEIGHT + 1):
-                for column in range(left // TILE_WIDTH, right // TILE_WIDTH + 1):
-                    put(cursors, row * across + column, get(cursors, row * across + column) + RECORD)
-        needed = 0
-        for tile in range(len(cursors)):
-            needed += get(cursors, tile)
-        index = claim(counters, rec.RECORDS_USED, needed)
-        if index + needed > len(pool):
-            continue
-        starts[chunk, 0] = index
-        for tile in range(len(cursors)):
-            index, cursors[tile] = index + cursors[tile], index
-
-        for item in range(listed):
-            owner = get(integers, _VISIBLE + item)
-            tile = get(integers, _TILE + owner)
-            if tile >= 0:
-                _append(pool, cursors, tile, scratch, owner)
-                continue
-            left, right, top, bottom = _box_of(integers, owner)
-            for row in range(top // TILE_HEIGHT, bottom // TILE_HEIGHT + 1):
-                y = row * TILE_HEIGHT
-                rows = max(top - y, 0) << 12 | min(bottom - y, TILE_HEIGHT - 1) << 18
-                for column in range(left // TILE_WIDTH, right // TILE_WIDTH + 1):
-                    x = column * TILE_WIDTH
-                    index = _append(pool, cursors, row * across + column, scratch, owner)
-                    put(pool_integers, index + rec.BOX, max(left - x, 0) | min(right - x, TILE_WIDTH - 1) << 6 | rows)
+        for view in range(len(camera_rows)):
+            camera = maths.read_camera(camera_rows[view])
+            for group in range(first, end):
+                if view == 0:
+                    _fetch(parameters, group + 3, layout.MEAN, 3)
+                    _fetch(parameters, group + 3, layout.SH, 3)
+                    _fetch(shapes, group + 3, 0, layout.SHAPE_ROWS)
+                mean = _three(parameters, _at(parameters, group, layout.MEAN))
+                log_opacity = load(shapes, _at(shapes, group, layout.LOG_OPACITY))
+                covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
+                visible, (u, v, z), conic, box = maths.project(mean, covariance, log_opacity, camera)
+                visible &= load(_LANE_NUMBERS, 0) < np.float32(count - group * GROUP)
+                color = _unclamped_color(parameters, group, mean, camera)
+                falloff = -HALF * LOG2_E * conic[0], -LOG2_E * conic[1], -HALF * LOG2_E * conic[2], LOG2_E * log_opacity
+                fields = (u, v) + falloff + maths.where_positive(color, color) + (z,)
+                bins.stage(desk, pool, group - first, visible, fields, box)
+            across = int(camera[4][0]) // TILE_WIDTH + 1
+            bins.write_records(desk, end - first, across, pool, pool.starts[view, chunk])
 
 
 @inlined
-def _color_gradient(
-    parameters: np.ndarray, gradients: np.ndarray, group: int, mean: Reals, camera: Reals, v_color: Reals
-) -> Reals:
-    """Add to the gradients of the SH terms, and return what the view direction adds to v_mean."""
+def _add_color_gradient(
+    parameters: np.ndarray, gradients: np.ndarray, group: int, mean: Reals, camera: Reals, seen: Any, v_color: Reals
+) -> None:
+    """To the gradients of the SH terms, and through the view direction to v_mean."""
     v_color = maths.where_positive(_unclamped_color(parameters, group, mean, camera), v_color)
     _add_three(gradients, _at(gradients, group, layout.V_SH), maths.scaled(SH_C0, v_color))
-    v_direction = (spread(ZERO), spread(ZERO), spread(ZERO))
     terms = (parameters.shape[1] - layout.SH) // 3
     if terms == 1:
-        return v_direction
+        return
+    v_direction = (load(_ZEROS, 0), load(_ZEROS, 0), load(_ZEROS, 0))
     direction, inverse_distance = maths.view_direction(mean, camera)
     for term in range(1, terms):
         value, slope = maths.sh_term(term, direction)
         _add_three(gradients, _at(gradients, group, layout.V_SH + 3 * term), maths.scaled(value, v_color))
         coefficients = _three(parameters, _at(parameters, group, layout.SH + 3 * term))
         v_direction = maths.combine(ONE, v_direction, maths.dot(coefficients, v_color), slope)
-    return maths.view_direction_gradient(direction, inverse_distance, v_direction)
+    v_mean = maths.view_direction_gradient(direction, inverse_distance, v_direction)
+    _add_three(gradients, _at(gradients, group, layout.V_MEAN), _kept(seen, v_mean))
 
 
 @inlined
@@ -223,52 +119,51 @@ def _kept(keep: Any, values: Reals) -> Reals:
     return keep * values[0], keep * values[1], keep * values[2]
 
 
+@inlined
+def _carry_back(
+    parameters: np.ndarray, shapes: np.ndarray, gradients: np.ndarray, group: int, camera: Reals, sums: np.ndarray
+) -> None:
+    """Add a group's gradients in one view to its Gaussians', and clear the `sums`."""
+    seen = load(sums, rec.DRAWN * GROUP) < ZERO
+    if lane_bits(seen) == 0:
+        return
+    mean = _three(parameters, _at(parameters, group, layout.MEAN))
+    covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
+    moments, v_z = _six(sums, 0), load(sums, rec.DEPTH * GROUP)
+    v_mean, v_covariance = maths.project_gradient(mean, covariance, camera, moments[1:], v_z)
+    # An unseen lane may have overflowed, and zero times that is not zero.
+    index = _at(gradients, group, 0)
+    _add_three(gradients, index + layout.V_MEAN * GROUP, _kept(seen, v_mean))
+    _add_three(gradients, index + layout.V_COVARIANCE * GROUP, _kept(seen, v_covariance[:3]))
+    _add_three(gradients, index + (layout.V_COVARIANCE + 3) * GROUP, _kept(seen, v_covariance[3:]))
+    index += layout.V_LOG_OPACITY * GROUP
+    store(gradients, index, load(gradients, index) + load(sums, 0))
+    _add_color_gradient(parameters, gradients, group, mean, camera, seen, _three(sums, rec.RED * GROUP))
+    for row in range(RECORD):
+        store(sums, row * GROUP, load(_ZEROS, 0))
+
+
 @lean_kernel
 def gather_gradients(
-    parameters: np.ndarray,
-    shapes: np.ndarray,
-    gradients: np.ndarray,
-    camera_row: np.ndarray,
-    pool: np.ndarray,
-    pool_integers: np.ndarray,
-    starts: np.ndarray,
-    counters: np.ndarray,
-    sums: np.ndarray,
+    parameters: np.ndarray, shapes: np.ndarray, gradients: np.ndarray, camera_rows: np.ndarray, pool: Pool, desk: Desk
 ) -> None:
-    """Carry one view's record gradients back to the Gaussians. `sums` is all zeros before and after."""
-    camera = maths.read_camera(camera_row)
+    """Carry the records' gradients back to the Gaussians."""
     while True:
-        chunk = claim(counters, rec.NEXT_TASK, 1)
-        if chunk >= len(starts):
+        chunk = claim(pool.counters, rec.NEXT_TASK, 1)
+        first, end = _groups_of(chunk, parameters)
+        if first >= end:
             return
-        if starts[chunk, 0] == starts[chunk, -1]:
-            continue
-        for index in range(starts[chunk, 0], starts[chunk, -1], RECORD):
-            slot = get(pool_integers, index + rec.OWNER) * _STAGED
-            blended = spread(get(pool, index + rec.GRADIENT_MARK)) < ZERO
-            store(sums, slot, load(sums, slot) + blended * load(pool, index))
-            store(sums, slot + 8, load(sums, slot + 8) + blended * load(pool, index + 3))
-
-        for group in range(chunk * CHUNK_GROUPS, min((chunk + 1) * CHUNK_GROUPS, len(parameters))):
-            slot = (group % CHUNK_GROUPS) * LANES * _STAGED
-            _, _, _, _, v_red, v_green, v_blue, mark = _unstage(sums, slot + 8)
-            seen = mark < ZERO
-            if lane_bits(seen) == 0:
-                continue
-            v_log_opacity, sx, sy, sxx, sxy, syy, v_z, _ = _unstage(sums, slot)
-            for offset in range(0, LANES * _STAGED, LANES):
-                store(sums, slot + offset, spread(ZERO))
-            mean = _three(parameters, _at(parameters, group, layout.MEAN))
-            covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
-            v_mean, v_covariance = maths.project_gradient(mean, covariance, camera, (sx, sy, sxx, sxy, syy), v_z)
-            v_turn = _color_gradient(parameters, gradients, group, mean, camera, (v_red, v_green, v_blue))
-            # An unseen lane may have overflowed, and zero times that is not zero.
-            index = _at(gradients, group, 0)
-            _add_three(gradients, index + layout.V_MEAN * LANES, _kept(seen, maths.combine(ONE, v_mean, ONE, v_turn)))
-            _add_three(gradients, index + layout.V_COVARIANCE * LANES, _kept(seen, v_covariance[:3]))
-            _add_three(gradients, index + (layout.V_COVARIANCE + 3) * LANES, _kept(seen, v_covariance[3:]))
-            index += layout.V_LOG_OPACITY * LANES
-            store(gradients, index, load(gradients, index) + v_log_opacity)
+        for view in range(len(camera_rows)):
+            camera = maths.read_camera(camera_rows[view])
+            entry, last_entry = bins.entries_of(pool.starts[view, chunk])
+            for group in range(first, end):
+                entry = bins.add_gradients(pool, entry, last_entry, group - first, desk)
+                if view == 0:
+                    _fetch(parameters, group + 2, layout.MEAN, 3)
+                    _fetch(parameters, group + 2, layout.SH, 3)
+                    _fetch(shapes, group + 2, layout.COVARIANCE, 6)
+                    _fetch(gradients, group + 1, 0, layout.V_SH + 3)
+                _carry_back(parameters, shapes, gradients, group, camera, desk.sums)
 
 
 @inlined
@@ -296,12 +191,12 @@ def _descend(
     parameters: np.ndarray, moments: np.ndarray, schedule: np.ndarray, group: int, row: int, gradient: Real
 ) -> None:
     index = _at(parameters, group, row)
-    first, second = load(moments, 2 * index), load(moments, 2 * index + LANES)
+    first, second = load(moments, 2 * index), load(moments, 2 * index + GROUP)
     step_size, eps = get(schedule, row), get(schedule, len(schedule) - 1)
     value, first, second = maths.adam(load(parameters, index), gradient, first, second, step_size, eps)
     store(parameters, index, value)
     store(moments, 2 * index, first)
-    store(moments, 2 * index + LANES, second)
+    store(moments, 2 * index + GROUP, second)
 
 
 @lean_kernel
@@ -338,5 +233,5 @@ def adam_step(
                 v_sh = load(gradients, _at(gradients, group, layout.V_SH + row))
                 _descend(parameters, moments, schedule, group, layout.SH + row, v_sh)
             for row in range(gradients.shape[1]):
-                store(gradients, _at(gradients, group, row), spread(ZERO))
+                store(gradients, _at(gradients, group, row), load(_ZEROS, 0))
             _refresh_shape(parameters, quats, shapes, group)
