@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from depthcast.cli import check, demo, evaluate, export, fit, predict, study, track, train, view
+from depthcast.cli import check, demo, evaluate, export, fit, gpu, predict, study, track, train, view
 from depthcast.support.errors import DepthcastError
 from depthcast.support.limits import within_memory
 from depthcast.version import __version__
@@ -20,6 +20,7 @@ for _command in (
     export.export,
     view.view,
     evaluate.evaluate,
+    gpu.check_gpu,
 ):
     app.command()(_command)
 app.add_typer(study.app, name="study")

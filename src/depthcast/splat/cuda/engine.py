@@ -16,10 +16,12 @@ from depthcast.splat.cuda import SIMULATED, blend, project, sort
 from depthcast.splat.cuda import records as rec
 from depthcast.splat.gaussians import Gaussians, Rendering
 from depthcast.support.compiling import cached
+from depthcast.support.costs import timed
 from depthcast.support.errors import UnavailableError
 
 THREADS = 8 if SIMULATED else 128
 ENTRIES_A_SPLAT = 3  # a first guess; the buffers grow when a step needs more
+_stopwatches: list[dict[str, float]] = []
 
 
 @cache
@@ -29,7 +31,22 @@ def _kernel(function: Any) -> Any:
 
 def launch(function: Any, blocks: int | tuple[int, int], threads: int, *arguments: Any) -> None:
     kernel = _kernel(function)
-    kernel[blocks, threads](*arguments)
+    if not _stopwatches:
+        kernel[blocks, threads](*arguments)
+        return
+    with timed(_stopwatches[-1], function.__name__):
+        kernel[blocks, threads](*arguments)
+        cuda.synchronize()
+
+
+@contextmanager
+def timing_launches() -> Iterator[dict[str, float]]:
+    """Within the block, wait for each launch, and add up the seconds by kernel."""
+    _stopwatches.append({})
+    try:
+        yield _stopwatches[-1]
+    finally:
+        _stopwatches.pop()
 
 
 @contextmanager
