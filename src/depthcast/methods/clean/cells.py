@@ -19,6 +19,7 @@ from depthcast.methods.prediction import Prediction
 # No sensor is taken to be better than this. What of it does not show as noise is bias, which cannot be averaged out.
 _LEAST_SENSOR_ERROR = 0.0035
 _CHANCE_SCENE_IS_RIGHT = 0.3  # where it contradicts the frame, which has the photo on its side
+_LEAST_TO_TYPICAL = 1.6  # the scene's least error nearby leaves out its doubt of outlines, but is too small
 _WINDOW = np.ones((5, 5), np.uint8)
 
 
@@ -57,10 +58,10 @@ def cells_of(frame: Frame, camera: Camera, predict: Callable[[Camera], Predictio
         agreeing = (both & (np.abs(of_scene - own) < SAME_SURFACE)).astype(np.float32)
         shift = _blurred(agreeing * (of_scene - own)) / (_blurred(agreeing) + 0.02)
         own += np.where(measured, shift, -shift) / 2
-        error = np.maximum(error, _blurred(cv2.erode(scene_error, _WINDOW)))
+        error = np.maximum(error, _LEAST_TO_TYPICAL * _blurred(cv2.erode(scene_error, _WINDOW)))
     # The pose may be the photo's or the depth's, so on a slope either place may be the right one.
     moved = cv2.erode(np.abs(of_scene - ndimage.shift(of_scene, (-y, -x), order=0, mode="nearest")), _WINDOW)
-    error = np.maximum(np.where(measured, error, scene_error), np.minimum(moved, SAME_SURFACE) / 2)
+    error = np.maximum(np.maximum(error, scene_error * ~measured), np.minimum(moved, SAME_SURFACE) / 2)
     return Cells(own, source, error.astype(np.float32), scene)
 
 

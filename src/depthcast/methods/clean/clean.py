@@ -14,6 +14,7 @@ from depthcast.methods.clean.cells import Cells, cells_of
 from depthcast.methods.clean.guidance import GUESSED, MEASURED, Guidance
 from depthcast.methods.clean.mixture import Mixture
 from depthcast.methods.clean.model import load_clean_model
+from depthcast.methods.clean.snapping import snap_to_cells
 from depthcast.methods.prediction import Prediction
 from depthcast.support.costs import timed
 
@@ -31,6 +32,7 @@ def cleaned(frame: Frame, predict: Callable[[Camera], Prediction], views: Sequen
     with timed(costs, "clean_s"):
         guidance = Guidance(cells.log_depth, cells.source, _working_photo(frame, size, cells.source.shape[::-1]))
         surfaces, log_odds = load_clean_model()(guidance)
+        snap_to_cells(surfaces, guidance.denoised)
         mixture = Mixture.of(surfaces, log_odds, cells.error(guidance.noise), size)
         depth_m, uncertainty = mixture.depth_and_uncertainty()
     return Prediction(

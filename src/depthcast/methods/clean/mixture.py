@@ -11,6 +11,7 @@ from depthcast.support.compiling import kernel
 from depthcast.support.threads import parallel_map
 
 _BLEND_GAP = 0.01  # surfaces closer than this are blended, and between others a pixel must choose
+_NETWORK_GAIN = 0.8  # its errors come out this much smaller on real photos than it claims
 _BAND_PIXELS = 50_000  # keeps NumPy's temporary arrays in the cache
 
 
@@ -26,7 +27,7 @@ class Mixture:
     def of(cls, surfaces: np.ndarray, log_odds: np.ndarray, more_error: np.ndarray, size: tuple[int, int]) -> "Mixture":
         """From the network's outputs, and an error that is independent of theirs. All may be on other grids."""
         variance = cv2.resize(more_error**2, surfaces.shape[:0:-1])
-        errors = np.sqrt(np.exp(2 * surfaces[2:]) + variance)
+        errors = np.sqrt(_NETWORK_GAIN**2 * np.exp(2 * surfaces[2:]) + variance)
         return cls(*parallel_map(lambda plane: cv2.resize(plane, size), [*surfaces[:2], *errors, log_odds]))
 
     @property
