@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from depthcast.cli import check, demo, evaluate, export, fit, gpu, predict, study, track, train, view
+from depthcast.cli import check, clean, demo, evaluate, export, fit, gpu, predict, study, track, train, view
 from depthcast.support.errors import DepthcastError
 from depthcast.support.limits import within_memory
 from depthcast.version import __version__
@@ -17,6 +17,7 @@ for _command in (
     check.check,
     track.track,
     fit.fit,
+    clean.clean,
     export.export,
     view.view,
     evaluate.evaluate,

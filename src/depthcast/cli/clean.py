@@ -1,0 +1,128 @@
+"""depthcast clean."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from depthcast.cli.reader_options import with_reader_options
+from depthcast.cli.terminal import counted, progress_bar, warn
+
+if TYPE_CHECKING:
+    from depthcast.export.clean import Job, Outcome
+    from depthcast.support.pools import Pool
+
+
+@with_reader_options
+def clean(
+    captures: Annotated[list[Path], typer.Argument(metavar="CAPTURE...", help="Captures' folders or files.")],
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="The data set's folder. Several captures each get one inside it.")],
+    every: Annotated[int, Option(min=1, metavar="N", help="Write every Nth photo. All frames are still fitted.")] = 1,
+    max_error: Annotated[
+        float, Option(metavar="SHARE", help="Write depth as 0 where its expected error is larger; inf keeps all.")
+    ] = 0.1,
+    workers: Annotated[
+        int, Option(min=0, max=1024, metavar="N", help="Captures at a time, in local processes; 0 stays in this one.")
+    ] = 0,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on Dask: the scheduler's address, or its .json file.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Start again, in place of an earlier run.")] = False,
+    reader: dict[str, Any],
+) -> None:
+    """Write a data set for nerfstudio and DN-Splatter: the original photos, with clean depth and error bars.
+
+    Run the same command again to resume.
+
+    \b
+    Example:
+      depthcast clean scan/ --out dataset/
+    """
+    if not max_error > 0:
+        raise typer.BadParameter("Give a share of the depth above 0, such as 0.1.", param_hint="--max-error")
+    if scheduler is not None and workers:
+        raise typer.BadParameter("It sets local processes, so it cannot go with --scheduler.", param_hint="--workers")
+
+    from depthcast.export.clean import Job, preview
+    from depthcast.support.pools import Pool
+    from depthcast.support.threads import thread_count
+
+    places = _places(captures, out)
+    if scheduler:  # its workers start in other folders
+        places = {capture.absolute(): place.absolute() for capture, place in places.items()}
+        reader = {key: str(Path(v).absolute()) if os.path.isfile(str(v)) else v for key, v in reader.items()}  # noqa: PTH113
+    jobs = [Job(capture, place, reader, every, max_error, overwrite) for capture, place in places.items()]
+    pool = Pool(workers, scheduler, max(thread_count() // max(workers, 1), 1), partial(print, file=sys.stderr))
+    messages = _Messages(named=len(jobs) > 1)
+    previews = pool.completed(preview, jobs)
+    ready = [replace(job, warnings=seen.warnings) for job, seen in previews if messages.went_well(job, seen) and seen]
+    written = 0
+    for job, outcome in _ended(ready, pool, messages):
+        if messages.went_well(job, outcome) and outcome:
+            written += 1
+            earlier = f", {outcome.reused:,} of them from an earlier run" if outcome.reused else ""
+            print(f"Wrote {job.out}: {counted(outcome.frames, 'frame')}{earlier}", flush=True)
+    if len(jobs) > 1:
+        print(f"Cleaned {written:,} of {len(jobs):,} captures.")
+    if written < len(jobs):
+        raise typer.Exit(1)
+
+
+def _places(captures: list[Path], out: Path) -> dict[Path, Path]:
+    """Each capture's output folder. Captures of one name are told apart by the folders above them."""
+    from depthcast.export.images import folder_names
+
+    given = {Path(os.path.normpath(path.absolute())): path for path in captures}
+    if len(given) == 1:
+        return {captures[0]: out}
+    paths = sorted(given)
+    names = [path.stem if path.is_file() else path.name for path in paths]
+    if len(set(names)) < len(names):
+        names = ["-".join(path.relative_to(os.path.commonpath(paths)).parts) for path in paths]
+    return {given[path]: out / name for path, name in zip(paths, folder_names(names), strict=True)}
+
+
+class _Messages:
+    """Says each thing once, and of which capture if there are several."""
+
+    def __init__(self, named: bool) -> None:
+        self._named, self._said = named, set[tuple[Path, str]]()
+
+    def about(self, job: "Job", text: str) -> str:
+        return f"{job.capture}: {text}" if self._named else text
+
+    def warn(self, job: "Job", *texts: str) -> None:
+        warn(*(self.about(job, text) for text in texts if (job.out, text) not in self._said))
+        self._said |= {(job.out, text) for text in texts}
+
+    def went_well(self, job: "Job", outcome: "Outcome | None") -> bool:
+        from depthcast.support.pools import DIED
+
+        self.warn(job, *(outcome.warnings or () if outcome else ()))
+        if error := outcome.error if outcome else DIED:
+            print(f"error: {self.about(job, error)}", file=sys.stderr)
+        return not error
+
+
+def _ended(jobs: "list[Job]", pool: "Pool", messages: _Messages) -> "Iterator[tuple[Job, Outcome | None]]":
+    from depthcast.export.clean import run
+
+    if pool.workers or pool.scheduler:
+        print(f"Cleaning {counted(len(jobs), 'capture')}. Each is named as it ends.", file=sys.stderr)
+        yield from pool.completed(run, jobs)
+        return
+    for job in jobs:
+        with progress_bar() as bar:
+
+            def report(doing: str, share: float, job: "Job" = job) -> None:
+                bar(messages.about(job, doing), share)
+
+            outcome = run(job, report, partial(messages.warn, job))
+        yield job, outcome

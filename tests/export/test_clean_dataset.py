@@ -1,0 +1,143 @@
+"""depthcast clean, run as a user runs it. The data set is read by nerfstudio's conventions, not by our reader."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from analytic import camera_at, plane_depth
+from layouts.nerfstudio import write_nerfstudio
+from PIL import Image
+from plyfile import PlyData
+
+import depthcast as dc
+from depthcast.export import clean
+from depthcast.geometry.camera import resized_camera
+
+NORMAL = np.array([0.5, 0.2, 1])  # of the plane NORMAL · x = 2
+
+
+def write_scan(folder, shift_m=(0, 0, 0), unit=1):
+    frames = []
+    for number in range(4):
+        camera = camera_at((0.2 * number, 0.05 * number, 0.1 * number), (0, -0.1 * number, 0.1), (32, 24))
+        color = np.random.default_rng(number).integers(90, 140, (96, 128, 3), np.uint8)
+        pose = camera.world_from_camera.copy()
+        pose[:3, 3] += shift_m
+        frames.append(
+            dc.Frame(camera=replace(camera, world_from_camera=pose), depth=unit * plane_depth(camera), color=color)
+        )
+    write_nerfstudio(frames, folder)
+    return folder
+
+
+@pytest.fixture
+def scan(tmp_path):
+    return write_scan(tmp_path / "mon scan é")
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("shift_m", [(0, 0, 0), (500_000, 4_000_000, 0)])
+def test_the_data_set_holds_the_photos_and_the_true_surface(cli, tmp_path, shift_m):
+    scan, out = write_scan(tmp_path / "scan", shift_m), tmp_path / "out"
+    result = cli("clean", scan, "--out", out)
+    assert result.code == 0 and "4 frames" in result.out and "Cleaning" in result.err
+    meta, given = (json.loads((folder / "transforms.json").read_text()) for folder in (out, scan))
+    offset_m = np.subtract(meta.get("origin_m", (0, 0, 0)), shift_m)
+    for entry, original in zip(meta["frames"], given["frames"], strict=True):
+        assert (out / entry["file_path"]).read_bytes() == (scan / original["file_path"]).read_bytes()
+        keys = ("depth_file_path", "depth_mask_path", "depth_error_path", "normal_file_path")
+        depth_mm, mask, error, normals = (np.asarray(Image.open(out / entry[key])) for key in keys)
+        assert depth_mm.shape == mask.shape == error.shape == normals.shape[:2] == (entry["h"], entry["w"]) == (96, 128)
+        v, u = np.indices(depth_mm.shape) + 0.5
+        rays = np.stack([(u - entry["cx"]) / entry["fl_x"], (entry["cy"] - v) / entry["fl_y"], -1 + 0 * u], -1)
+        pose = np.float32(entry["transform_matrix"])
+        points_m = (rays * depth_mm[..., None] / 1000) @ pose[:3, :3].T + pose[:3, 3] + offset_m
+        assert np.abs(points_m @ NORMAL - 2).mean() < 0.004
+        assert (mask == 255).all() and 5 < np.median(error) < 300
+        in_world = ((normals / 127.5 - 1) * (1, -1, -1)) @ pose[:3, :3].T
+        assert np.median(in_world @ -NORMAL) / np.linalg.norm(NORMAL) > 0.99
+    cloud = PlyData.read(out / meta["ply_file_path"])["vertex"]
+    points_m = np.float32([cloud[axis] for axis in "xyz"]).T + offset_m
+    assert len(points_m) > 10_000 and np.abs(points_m @ NORMAL - 2).mean() < 0.004 and 90 <= cloud["red"].min() < 100
+
+
+def test_a_stopped_run_resumes_to_the_same_files(cli, scan, tmp_path, monkeypatch):
+    assert cli("clean", scan, "--out", tmp_path / "whole").code == 0
+    save_part, saved = clean._save_part, []
+
+    def dies_at_the_third(*part):
+        if len(saved) == 2:
+            raise SystemExit(137)
+        saved.append(save_part(*part))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(clean, "_save_part", dies_at_the_third)
+        assert cli("clean", scan, "--out", tmp_path / "parts").code == 137
+    assert not (tmp_path / "parts" / "transforms.json").exists()
+    (tmp_path / "parts" / "depth" / ".0123456789ab.partial").write_bytes(b"half")
+    assert "2 of them from an earlier run" in cli("clean", scan, "--out", tmp_path / "parts").out
+    assert contents(tmp_path / "parts") == contents(tmp_path / "whole")
+
+
+def test_nothing_is_replaced_unasked(cli, scan, tmp_path):
+    out = tmp_path / "out"
+    assert cli("clean", scan, "--out", out).code == 0
+    (out / "images" / "notes.txt").write_text("mine")
+    before = contents(out)
+    assert "4 of them from an earlier run" in cli("clean", scan, "--out", out).out
+    assert "differs in: --every" in cli("clean", scan, "--out", out, "--every", 3).err
+    assert "differs in: the capture's frames" in cli("clean", write_scan(tmp_path / "b", (1, 0, 0)), "--out", out).err
+    assert "holds the capture" in cli("clean", out, "--out", out, "--overwrite").err
+    assert "not even --overwrite" in cli("clean", scan, "--out", tmp_path / "b", "--overwrite").err
+    assert contents(out) == before
+    assert cli("clean", scan, "--out", out, "--every", 3, "--max-error", 1e-6, "--overwrite").code == 0
+    assert sorted(path.stem for path in (out / "images").iterdir()) == ["000000", "000003", "notes"]
+    assert not np.asarray(Image.open(out / "depth" / "000003.png")).any()
+
+
+def test_a_record_of_format_1_is_known_and_a_newer_one_is_refused(cli, scan, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    record = {"format": "depthcast-clean", "format_version": 1, "made_from": {"--every": 7}, "finished": True}
+    (out / "clean.json").write_text(json.dumps(record))
+    assert "pass --overwrite" in cli("clean", scan, "--out", out).err
+    (out / "clean.json").write_text(json.dumps(record | {"format_version": 2}))
+    assert "Upgrade depthcast" in cli("clean", scan, "--out", out, "--overwrite").err
+
+
+def test_faults_are_told_first_and_one_bad_capture_does_not_stop_the_rest(cli, scan, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    result = cli(
+        "clean", scan, write_scan(tmp_path / "too far", unit=4), empty, "--out", tmp_path / "out", "--every", 4
+    )
+    assert result.code == 1 and "Cleaned 2 of 3" in result.out
+    first = result.err[: result.err.index("Fitting")]
+    assert f"warning: {tmp_path / 'too far'}" in first and f"error: {empty}" in first
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["mon_scan_é", "too_far"]
+
+
+def test_captures_of_one_name_on_dask(cli, scan, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    scans = [shutil.copytree(scan, tmp_path / room / "iphone") for room in ("hall", "kitchen")]
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None
+    ) as cluster:
+        result = cli("clean", *scans, "--out", tmp_path / "out", "--every", 4, "--scheduler", cluster.scheduler_address)
+    assert result.code == 0
+    assert [len(dc.load(tmp_path / "out" / name)) for name in ("hall-iphone", "kitchen-iphone")] == [1, 1]
+
+
+def test_a_skewed_camera_is_straightened_with_its_photo(tmp_path):
+    camera = camera_at(size=(32, 24))
+    camera = replace(camera, K=camera.K + np.array([[0, 3, 0], [0, 0, 0], [0, 0, 0]]))
+    grey = np.uint8(100 * plane_depth(resized_camera(camera, 128, 96)) - 100)  # so that the photo tells the depth
+    frame = dc.Frame(camera=camera, depth=plane_depth(camera), color=np.dstack([grey] * 3))
+    entry, _, _ = clean.write_cleaned(tmp_path, 0, dc.fit([frame]), frame, b"stale", 1, 10)
+    photo, depth_mm = (np.asarray(Image.open(tmp_path / entry[key])) for key in ("file_path", "depth_file_path"))
+    truth_m = plane_depth(camera_at(size=(128, 96)))[:, 8:-8]
+    assert np.abs(photo[:, 8:-8, 0] / 100 + 1.005 - truth_m).mean() < 0.006
+    assert np.abs(depth_mm[:, 8:-8] / 1000 - truth_m).mean() < 0.006
