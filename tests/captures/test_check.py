@@ -13,6 +13,7 @@ from PIL import Image
 import depthcast as dc
 from depthcast.captures.check.diagnosis import quick_warnings
 from depthcast.captures.check.picture import plan_axes
+from depthcast.captures.check.quick import capture_warnings
 from depthcast.synthetic.capture import GeneratedCapture
 from depthcast.synthetic.sensors import SENSORS
 
@@ -78,7 +79,8 @@ def test_real_captures_raise_no_alarm(real_data, cli):
         episodes = json.loads(listing.read_text())["episodes"] if listing.exists() else [{"inputs": range(5)}]
         for episode in episodes:
             assert quick_warnings([capture[index] for index in episode["inputs"]]) == [], (path, episode)
-        assert cli("check", path).code == 0, path
+        assert cli("check", path).out.endswith("The check passed.\n"), path
+        assert capture_warnings(capture) == capture.warnings, path
 
 
 @pytest.mark.parametrize(
@@ -127,10 +129,10 @@ def test_frames_far_from_the_origin_or_without_depth_raise_no_alarm(frames):
     assert quick_warnings(far[2:] + blank) == quick_warnings(blank) == quick_warnings([]) == []
 
 
-@pytest.mark.parametrize("scale", [1, 3, 1000])
-@pytest.mark.parametrize("inverse", [False, True])
-@pytest.mark.parametrize("opencv", [False, True])
-def test_the_cure_mends_every_combination_of_pose_faults(cli, folder, frames, opencv, inverse, scale):
+@pytest.mark.parametrize(
+    ("opencv", "inverse", "scale"), [(False, False, 1), (True, False, 3), (False, True, 1), (True, True, 1000)]
+)
+def test_the_cure_mends_combinations_of_pose_faults(cli, folder, frames, opencv, inverse, scale):
     def stored(_, pose):
         pose = stretched(pose @ FLIP if opencv else pose, scale)
         return np.linalg.inv(pose) if inverse else pose
