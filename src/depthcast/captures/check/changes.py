@@ -30,6 +30,13 @@ def scale_ratio(reading: Reading, sample: Sample) -> float:
     return reading.poses.pose_scale / sample.given.poses.pose_scale / reading.depth_factor
 
 
+def mount_offset(reading: Reading, sample: Sample) -> tuple[float, float]:
+    """From the given mount, in metres and degrees."""
+    offset = invert_pose(sample.given.poses.mount) @ reading.poses.mount
+    turn_deg = np.degrees(np.arccos(np.clip((np.trace(offset) - 2) / 2, -1, 1)))
+    return float(np.linalg.norm(offset[:3, 3])), float(turn_deg)
+
+
 def described(reading: Reading, sample: Sample) -> str:
     """It goes on from "the views agree if"."""
     return ", and ".join(_described(change, reading, sample) for change in changes(reading, sample))
@@ -56,9 +63,7 @@ def _described(change: str, reading: Reading, sample: Sample) -> str:
             also = f" and the translations by {ratio:.3g}" if ratio != 1 else ""
             return f"the depth is multiplied by {reading.depth_factor:.3g}{also} (another unit)"
         case "mount":
-            offset = invert_pose(sample.given.poses.mount) @ poses.mount
-            turn_deg = np.degrees(np.arccos(np.clip((np.trace(offset) - 2) / 2, -1, 1)))
-            where = f"{np.linalg.norm(offset[:3, 3]):.2f} m and {turn_deg:.1f}°"
+            where = "{:.2f} m and {:.1f}°".format(*mount_offset(reading, sample))
             return f"the camera sits at an offset of {where} from what was tracked (a tracker mounted beside it)"
         case "clock":
             return f"{reading.clock_s:.3f} s is added to the poses' times (a clock offset)"

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from depthcast.captures.check.agreement import Comparison, pairs_apart
-from depthcast.captures.check.changes import CONVENTIONS, changes, scale_ratio
+from depthcast.captures.check.changes import CONVENTIONS, changes, mount_offset, scale_ratio
 from depthcast.captures.check.fitting import Fit, Fitter
 from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
 from depthcast.captures.check.lenses import likely_lenses
@@ -27,7 +27,7 @@ _SHORTLIST, _STARTS = 10, 4
 _PRICE = 0.97  # on the merit, for each change
 # A part stays if the residuals are this many times as large without it. They are undone in this order.
 _WORTH = {"centre": 1.1, "mount": 1.09, "clock": 1.05, "focal": 1.05}
-_WORTH_OF_SCALE = 1.05
+_WORTH_OF_SCALE, _WORTH_OF_RESIDUE = 1.05, 1.7
 _BIAS, _WORTH_OF_BIAS = 0.08, 1.3  # sensors and trackers are off in scale by this much, in a usual unit
 
 Scored = tuple[float, Reading]  # a merit, and what earned it
@@ -140,7 +140,8 @@ def _simplified(fitter: Fitter, fit: Fit, depth_unit: float) -> Fit:
     for part, worth in _WORTH.items():
         is_changed = part in changes(fit.reading, sample)
         simpler = fitter.fitted(_undone(part, fit.reading, sample), free - {part}, 6) if is_changed else fit
-        if _is_as_good(simpler, fit, worth):
+        worth = max(worth, _WORTH_OF_RESIDUE * _is_residue(part, fit.reading, sample))
+        if _is_as_good(simpler, fit, max(worth, chance_gain(sample))):
             fit, free = simpler, free - {part}
 
     median_m = sample.comparison.median_depth_m
@@ -153,6 +154,21 @@ def _simplified(fitter: Fitter, fit: Fit, depth_unit: float) -> Fit:
         if _is_as_good(simpler, fit, _WORTH_OF_BIAS if is_near else _WORTH_OF_SCALE):
             break
     return simpler
+
+
+def chance_gain(sample: Sample, change_count: int = 1) -> float:
+    """How many times smaller changes can make the residuals just by fitting the noise of a few frames."""
+    return 1 + 20 * change_count / len(sample.thumbnails) ** 2
+
+
+def _is_residue(part: str, reading: Reading, sample: Sample) -> bool:
+    """Whether this is no more than most calibrations leave, beside a plain fault whose cure it would only clutter."""
+    is_plain = {*changes(reading, sample)} & {*CONVENTIONS, "ray", "lens"}
+    if not is_plain and max(abs(np.log(scale_ratio(reading, sample))), abs(reading.log_focal)) < np.log(1.3):
+        return False
+    arm, turn_deg = mount_offset(reading, sample)
+    is_small = arm < 0.1 * sample.comparison.median_depth_m * reading.depth_factor and turn_deg < 4
+    return {"mount": is_small, "clock": abs(reading.clock_s) < 0.015}.get(part, False)
 
 
 def _undone(part: str, reading: Reading, sample: Sample) -> Reading:

@@ -10,7 +10,7 @@ from depthcast.captures.check.findings import Finding, Level
 from depthcast.captures.check.fitting import Fit, Fitter
 from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
 from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.search import best_reading, first_guesses
+from depthcast.captures.check.search import best_reading, chance_gain, first_guesses
 from depthcast.captures.check.standing import Standing, standing_of
 from depthcast.captures.check.units import is_plausible, likely_units
 
@@ -69,7 +69,7 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     if given.overlap < 0.25 * found.overlap:  # the given residuals are too few to compare with
         is_sure = frames > 3 and found.overlap > 1 and found.error < (0.015 if frames > 7 else 0.007)
         return "fail" if is_sure and (given.overlap < 0.2 or given.error > 1.3 * found.error) else "undecided"
-    gain = given.error / found.error / (1 + 20 * len(changed) / frames**2)
+    gain = given.error / found.error / chance_gain(sample, len(changed))
     is_gross = bool(changed & {*CONVENTIONS, "ray", "lens"})
     is_gross |= max(abs(np.log(scale_ratio(reading, sample))), abs(reading.log_focal)) > np.log(1.2)
     is_harmful = given.error**2 - found.error**2 > _HARMFUL_ERROR**2
