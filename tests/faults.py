@@ -124,6 +124,8 @@ FAULTS = {
 def spoiled(files, rng):
     """The names of one or two faults, the files without them, and the files with them."""
     names = [list(FAULTS)[index] for index in np.sort(rng.choice(len(FAULTS), rng.integers(1, 3), replace=False))]
+    if "depth unit" in names:  # centimetres could not hold more
+        files = replace(files, depths=files.depths.round(-1))
     sound = faulty = in_range(files) if "code" in names else files  # a code needs holes to fill
     for name in names:
         faulty = FAULTS[name](faulty, rng)

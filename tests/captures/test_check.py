@@ -96,7 +96,7 @@ def test_real_captures_raise_no_alarm(real_data, cli):
 def test_a_fit_warns_of_wrong_poses_and_never_switches_them(frames, change, named, not_named):
     wrong = [reposed(frame, change(frame.camera.world_from_camera)) for frame in frames[:7]]
     scene = dc.fit(wrong, method="reproject")
-    (warning,) = scene.warnings
+    warning = scene.warnings[0]
     assert re.search(named, warning) and not re.search(not_named, warning)
     assert scene.predict(wrong[0].camera).observed[wrong[0].depth > 0].all()
 

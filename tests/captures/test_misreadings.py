@@ -122,7 +122,7 @@ def test_a_fit_notices_depth_along_the_ray(files, tmp_path):
 
 @pytest.mark.parametrize("seed", [100, 101, 102])
 def test_random_faults_are_cured(seed, tmp_path):
-    sound = faults.sound_files(seed, 20, (96, 72))
+    sound = faults.sound_files(seed)
     assert faults.checked(sound.write(tmp_path / "as it is")).verdict != "failed"
     names, *versions = faults.spoiled(sound, np.random.default_rng(seed))
     report, before, after = faults.trial(*versions, tmp_path)

@@ -4,7 +4,7 @@ import numpy as np
 
 _OFF_CENTRE = 0.08  # of the image's side; calibrated cameras stay within half of that
 _COMMON_SIDES_PX = (256, 320, 424, 512, 640, 848, 960, 1024, 1280, 1440, 1920, 2048, 3840, 4032)
-_COMMON_RATIOS = (1, 2, 3, 4, 5, 6, 8, 1 / 2, 1 / 3, 1 / 4, 1 / 8)
+_COMMON_RATIOS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 7.5, 8, 2 / 3, 1 / 2, 1 / 3, 1 / 4, 1 / 8)
 
 
 def is_outside(centre: np.ndarray, size: np.ndarray) -> bool:

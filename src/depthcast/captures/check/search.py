@@ -26,7 +26,7 @@ _CLOCK_OFFSETS_S = np.outer(np.geomspace(0.15, 3, 12), (1, -1)).ravel()
 _SHORTLIST, _STARTS = 10, 4
 _PRICE = 0.97  # on the merit, for each change
 # A part stays if the residuals are this many times as large without it. They are undone in this order.
-_WORTH = {"centre": 1.1, "mount": 1.09, "clock": 1.05, "focal": 1.05}
+_WORTH = {"centre": 1.1, "mount": 1.09, "clock": 1.1, "focal": 1.05}
 _WORTH_OF_SCALE, _WORTH_OF_RESIDUE = 1.05, 1.7
 _BIAS, _WORTH_OF_BIAS = 0.08, 1.3  # sensors and trackers are off in scale by this much, in a usual unit
 
