@@ -40,7 +40,7 @@ def read_map(path):
 
 @pytest.mark.parametrize("rotvec", [(-np.pi / 2, 0, 0), (np.pi, 0, 0), (0, 0, 0), (0.5, 0, 0)], ids=str)
 def test_the_map_is_seen_from_above_whichever_way_is_up(rotvec, tmp_path):
-    assert "heights -0.8" in write_occupancy_map(hall(rotvec)[0], tmp_path / "größe: 1.yaml")
+    assert "heights -0.7" in write_occupancy_map(hall(rotvec)[0], tmp_path / "größe: 1.yaml")
     state_at = read_map(tmp_path / "größe: 1.yaml")
     places = [(0.55, 2.49), (-0.55, 2.49), (0.7, 3.3), (-0.7, 3.3), (-0.7, 3.99)]
     assert [state_at(*place) for place in places] == [100, 0, -1, 0, 100]

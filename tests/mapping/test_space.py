@@ -68,3 +68,9 @@ def test_bad_points_are_refused(frames):
     for points, radius in (([1, 2, 3], 0), ([(1, 2)], 0), ([(np.nan, 0, 0)], 0), ("here", 0), ([(0, 0, 1)], -1)):
         with pytest.raises(dc.DepthcastError, match=r"points|radius"):
             scene.occupancy(points, radius)
+
+
+def test_a_distant_floor_is_not_as_thick_as_its_error_along_the_ray():
+    camera = camera_at(size=(256, 192))
+    scene = dc.fit([dc.Frame(camera=camera, depth=plane_depth(camera, (0, 1, 0), 1))], "reproject")
+    assert scene.occupancy([(0, 0.8, 5.5), (0, 0.98, 5.5)], 0.06).tolist() == [-1, 100]

@@ -16,7 +16,7 @@ from depthcast.support.atomic import atomic_file
 from depthcast.support.errors import InputError, LimitError
 from depthcast.support.limits import MAX_MAP_VOXELS
 
-ABOVE_FLOOR_M = (0.2, 0.6)
+ABOVE_FLOOR_M = (0.3, 0.7)  # any lower, and the margin from the floor leaves little free
 _FREE_GREY, _OCCUPIED_GREY, _UNKNOWN_GREY = 254, 0, 205
 _BATCH = 1 << 20
 

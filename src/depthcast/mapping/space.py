@@ -209,7 +209,10 @@ def _verdict(
             far, near = cells[at, _FAR], cells[at, _NEAR]
             if cells[at, _CLEAR] > (z + radius) * (1 + margin):
                 continue
-            if (cells[at, _X] - x) ** 2 + (cells[at, _Y] - y) ** 2 + (near - z) ** 2 < (radius + error) ** 2:
+            # A sensor errs along its ray. An error in all directions would make a distant floor as thick as a wall.
+            a, b = cells[at, _X], cells[at, _Y]
+            slide = min(max((a * x + b * y + near * z) / (a * a + b * b + near * near), 1 - thickness), 1 + thickness)
+            if far > 0 and (slide * a - x) ** 2 + (slide * b - y) ** 2 + (slide * near - z) ** 2 < radius * radius:
                 return _TOUCHED
             if level == 0:
                 enters, leaves = _passage(views, view, level, row, column, x, y, z, radius)

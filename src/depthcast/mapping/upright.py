@@ -11,6 +11,7 @@ from depthcast.mapping.sketch import Sketch, Z
 
 AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.r_[np.eye(3), -np.eye(3)] + 0.0, strict=True))
 _LEVEL = np.cos(np.radians(12))  # a surface within this of level counts as level
+_FLOOR_SPREAD_M = 0.2
 _PORTRAIT_COST, _AXIS_BONUS = 0.35, 0.15
 
 
@@ -35,7 +36,9 @@ def floor_height_m(views: Sequence[View], up: np.ndarray) -> float | None:
     """Along `up` from the world's origin: the lowest level surface of some size. None if there is none."""
     points_m, normals = _surface(views)
     heights_m = points_m[normals @ up > _LEVEL] @ up
-    return float(np.quantile(heights_m, 0.1)) if len(heights_m) > 0.01 * len(points_m) else None
+    if len(heights_m) <= 0.01 * len(points_m):
+        return None
+    return float(np.median(heights_m[heights_m < np.quantile(heights_m, 0.1) + _FLOOR_SPREAD_M]))
 
 
 def named(direction: np.ndarray) -> str:

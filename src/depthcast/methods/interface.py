@@ -96,7 +96,10 @@ class State(ABC):
         if not (labels := list(self.keyframes.suspects.values())):
             return list(self.lasting_warnings)
         which = f"Frame {labels[0]} contradicts" if len(labels) == 1 else f"Frames {listed(labels, 20)} contradict"
-        return [*self.lasting_warnings, f"{which} the others, as with a wrong pose or depth unit. {self.of_bad_frames}"]
+        advice = self.of_bad_frames
+        if len(labels) > 2 and 4 * len(labels) > self.keyframes.seen:
+            advice = "So many point to a fault of the whole capture, which `depthcast check` looks for."
+        return [*self.lasting_warnings, f"{which} the others, as with a wrong pose or depth unit. {advice}"]
 
     def occupancy(self, points_m: np.ndarray, radius_m: float) -> np.ndarray:
         states = self._space.occupancy(points_m, radius_m)
