@@ -132,6 +132,7 @@ class CpuOptimiser(CpuRenderer):
         return self._losses[len(self._losses) - steps :]
 
     def state(self) -> Gaussians:
+        self._records = rec.aligned(0)  # makes room for the copies, which would else be the peak of a fit's memory
         return layout.with_parameters(self._start, self._origin_m, rec.from_groups(self._parameters, len(self._start)))
 
     def first_moments(self) -> np.ndarray:

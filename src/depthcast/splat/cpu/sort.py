@@ -51,7 +51,7 @@ def sort_by_depth(
         for number in range(begin, end):
             prefetch(integers, number * RECORD + ahead)
             key = int64(get(integers, number * RECORD + rec.DEPTH))
-            cover: int = min(get(integers, number * RECORD + rec.COVER), rec.LARGE)
+            cover = min(int64(get(integers, number * RECORD + rec.COVER)), int64(rec.LARGE))
             least, most = min(least, key), max(most, key)
             _count(cursors, 0, key)
             _count(cursors, 1, key)
