@@ -16,22 +16,30 @@ from depthcast.methods.auto.outputs import (
     CHANGE,
     COVARIATE_COUNT,
     COVARIATES,
+    DISTANCE,
     ERROR,
     IN_HOLE,
     OBSERVED,
     PIXELS_A_FRAME,
     REACHES,
 )
+from depthcast.methods.auto.prior import least_errors_and_reaches, pull_forward
 
 _KNOTS = np.log([0.003, 0.012, 0.05, 0.25])
-_PRIOR_FACTOR = 1.3
+_GRID = np.linspace(_KNOTS[0], _KNOTS[-1], 256)
+_PRIOR_FACTOR = 1.25
 # The prior counts as this many frames at each knot. Errors in holes come in large patches, so they teach slowly.
 _PRIOR_FRAMES = np.array([0.05, 0.1, 0.2, 0.5])
 _FACTOR_RANGE = (0.3, 30.0)
-_GAINS = np.linspace(0, 1, 11)
-_PRIOR_CLUTTER, _PRIOR_CLUTTER_WEIGHT = 0.5, 0.02
+_GAINS = np.linspace(0, 1, 11, dtype=np.float32)
+_PRIOR_CLUTTER, _PRIOR_CLUTTER_WEIGHT = 0.2, 0.02
 _RIDGE_FRAMES = 1.4
+_FADE = 4.0  # at this many times the held-out frames' distance, they no longer narrow the bars
+_KEPT_WIDENING = 1.0
+_GROWTH = 0.15
 _NINETY = LEVELS.index(0.9)
+_SIDES = np.array([0] + [1] * len(LEVELS) + [2] * len(LEVELS))
+_CURVES = np.array([0, *range(1, len(LEVELS) + 1), *range(1, len(LEVELS) + 1)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +50,7 @@ class Calibration:
     norms: np.ndarray  # (2, covariates): their means and spreads
     slopes: np.ndarray  # (3, 1 + covariates): of the log expected error, and of the log reaches below and above
     stretches: np.ndarray  # (levels,): what then makes each interval hold
+    distance: np.ndarray  # (1,): the held-out frames' from their nearest view, in typical depths
     surface_error: np.ndarray  # (1,): the median relative error of a held-out frame's observed pixels
 
     @classmethod
@@ -53,94 +62,115 @@ class Calibration:
             norms=np.ones((2, COVARIATE_COUNT)),
             slopes=np.zeros((3, 1 + COVARIATE_COUNT)),
             stretches=np.ones(len(LEVELS)),
+            distance=np.full(1, 0.1),
             surface_error=np.full(1, 0.01),
         )
         if residuals:
-            rows = np.ascontiguousarray(
-                np.hstack(residuals)
-            )  # sums round by memory order, and a saved frame has its own
-            hats = np.array([np.interp(np.log(rows[ERROR]), _KNOTS, hat) for hat in np.eye(len(_KNOTS))])
-            result._fit_changes(rows, hats / PIXELS_A_FRAME)
-            excess = result.change(rows) - rows[-1]
-            result._fit_curves(rows, hats / PIXELS_A_FRAME, excess)
-            result._fit_slopes(rows, excess)
+            rows = np.hstack(residuals, dtype=np.float32)
+            hats = _on_curves(np.eye(len(_KNOTS)) / PIXELS_A_FRAME, rows)
+            result.distance[0] = max(np.quantile([each[DISTANCE, 0] for each in residuals], 0.75), 1e-3)
+            result._fit_changes(rows, hats)
+            excess, floors = result.change(rows) - rows[-1], least_errors_and_reaches(rows)
+            result._fit_curves(rows, hats, excess, floors)
+            result._fit_slopes(rows, excess, floors)
             if (observed := rows[OBSERVED] > 0).any():
                 result.surface_error[0] = np.median(np.abs(excess[observed]))
         return result
 
     def change(self, outputs: np.ndarray) -> np.ndarray:
         """What to add to the base's log depth."""
-        gain = np.where(outputs[OBSERVED], np.interp(np.log(outputs[ERROR]), _KNOTS, self.gains), 1)
-        return np.clip(gain * outputs[CHANGE] - self.clutter[0] * outputs[BEYOND], -4, 4).astype(np.float32)
+        gain = np.where(outputs[OBSERVED], _on_curves(self.gains[None], outputs)[0], np.float32(1))
+        forward = np.maximum(np.float32(self.clutter[0]) * outputs[BEYOND], pull_forward(outputs))
+        return np.clip(gain * outputs[CHANGE] - forward, -4, 4)
 
     def errors_and_reaches(self, outputs: np.ndarray) -> np.ndarray:
-        """(1 + 2·levels, ...): the expected error, and the reaches below and above, which grow with the level."""
-        log_error = np.log(outputs[ERROR])
-        factors = np.exp([np.interp(log_error, _KNOTS, row) for row in self.log_factors], dtype=np.float32)
+        """(1 + 2·levels, N): the expected error, and the reaches below and above, which grow with the level."""
+        predicted = np.maximum(self._scaled(outputs), least_errors_and_reaches(outputs))
+        for row in range(2, len(predicted)):
+            if row != 1 + len(LEVELS):
+                np.maximum(predicted[row], predicted[row - 1], out=predicted[row])
+        return predicted
+
+    def _scaled(self, outputs: np.ndarray) -> np.ndarray:
         # Held-out frames have few large holes and edges, so they may widen the bars there, but hardly narrow them.
-        tilts = np.einsum("ks,s...->k...", self.slopes.astype(np.float32), self._standardised(outputs))
-        tilts = np.exp(np.clip(tilts, np.minimum(outputs[IN_HOLE] + 8 * outputs[ERROR], 1) - 1.3, 2.5))
-        reaches = [
-            np.maximum.accumulate((side.T * self.stretches).T * factors[1:] * tilt)
-            for side, tilt in zip(np.split(outputs[REACHES], 2), tilts[1:], strict=True)
-        ]
-        return np.concatenate([outputs[ERROR] * factors[:1] * tilts[0], *reaches], dtype=np.float32)
+        tilts = np.einsum("ks,sn->kn", self.slopes.astype(np.float32), self._standardised(outputs))
+        tilts = np.clip(tilts, np.minimum(outputs[IN_HOLE] + 8 * outputs[ERROR], 1) - 1.3, 2.5)
+        curves = self.log_factors + np.log([1, *self.stretches])[:, None] - np.log(_PRIOR_FACTOR)
+        learnt = _on_curves(curves, outputs)[_CURVES] + tilts[_SIDES]
+        # Nor can they speak for a query that is much farther from the views than they were.
+        farther = np.log(np.maximum(outputs[DISTANCE] / np.float32(self.distance[0]), 1))
+        fade = np.minimum(farther / np.float32(np.log(_FADE)), 1)
+        learnt -= fade * (np.minimum(learnt, 0) + (1 - _KEPT_WIDENING) * np.maximum(learnt, 0))
+        learnt += np.float32(np.log(_PRIOR_FACTOR)) + _GROWTH * np.minimum(farther, 2)
+        return outputs[ERROR : REACHES.stop] * np.exp(learnt)
 
     def _standardised(self, outputs: np.ndarray) -> np.ndarray:
-        means, spreads = np.expand_dims(self.norms.astype(outputs.dtype), tuple(range(2, outputs.ndim + 1)))
-        return np.concatenate([np.ones_like(outputs[:1]), np.clip((outputs[COVARIATES] - means) / spreads, -4, 4)])
+        """A row of ones, then the covariates."""
+        design = np.ones((1 + COVARIATE_COUNT, outputs.shape[1]), np.float32)
+        for row, values, mean, spread in zip(design[1:], outputs[COVARIATES], *self.norms.tolist(), strict=True):
+            np.clip((values - mean) * (1 / spread), -4, 4, out=row)
+        return design
 
     def _fit_changes(self, rows: np.ndarray, hats: np.ndarray) -> None:
-        errors_by_gain = np.abs(np.expm1(_GAINS[:, None] * rows[CHANGE] - rows[-1]))
+        errors_by_gain = np.abs(np.exp(_GAINS[:, None] * rows[CHANGE] - rows[-1]) - 1)
         for knot, weights in enumerate(hats * rows[OBSERVED]):
             best = _GAINS[(errors_by_gain * weights).sum(1).argmin()]
             self.gains[knot] += (best - 1) * weights.sum() / (weights.sum() + 0.1 * _PRIOR_FRAMES[knot])
-        errors_by_clutter = np.abs(np.expm1(rows[CHANGE] - _GAINS[:, None] * rows[BEYOND] - rows[-1])).sum(1)
+        errors_by_clutter = np.abs(np.exp(rows[CHANGE] - _GAINS[:, None] * rows[BEYOND] - rows[-1]) - 1).sum(1)
         penalties = _PRIOR_CLUTTER_WEIGHT * PIXELS_A_FRAME * (_GAINS - _PRIOR_CLUTTER) ** 2
         self.clutter[0] = _GAINS[(errors_by_clutter + penalties).argmin()]
 
-    def _fit_curves(self, rows: np.ndarray, hats: np.ndarray, excess: np.ndarray) -> None:
-        errors, needed = np.abs(np.expm1(excess)), _needed(excess, rows[REACHES])
+    def _fit_curves(self, rows: np.ndarray, hats: np.ndarray, excess: np.ndarray, floors: np.ndarray) -> None:
+        errors, needed = np.abs(np.expm1(excess)), _needed(excess, rows[REACHES], floors)
         orders = np.argsort(needed, axis=1)
         for knot, weights in enumerate(hats):
             if (frames := weights.sum()) > 0:
                 found = [(weights * errors).sum() / (weights * rows[ERROR]).sum()]
                 for values, order, level in zip(needed, orders, LEVELS, strict=True):
-                    found.append(values[order[np.searchsorted(weights[order].cumsum(), level * frames)]])
+                    found.append(values[order[np.searchsorted(weights[order].cumsum(dtype=float), level * frames)]])
                 steps = np.log(np.clip(found, *_FACTOR_RANGE)) - self.log_factors[:, knot]
                 self.log_factors[:, knot] += steps * frames / (frames + _PRIOR_FRAMES[knot])
 
-    def _fit_slopes(self, rows: np.ndarray, excess: np.ndarray) -> None:
+    def _fit_slopes(self, rows: np.ndarray, excess: np.ndarray, floors: np.ndarray) -> None:
         """The expected error by a gamma regression, and each bound by the 90% interval's score."""
-        frames, predicted = len(excess) / PIXELS_A_FRAME, self.errors_and_reaches(rows)
+        frames, predicted = len(excess) / PIXELS_A_FRAME, self._scaled(rows)
         self.norms[:] = rows[COVARIATES].mean(1), rows[COVARIATES].std(1) + 0.05
         covariates, ridge = self._standardised(rows), _RIDGE_FRAMES / frames * np.r_[0.05, np.ones(COVARIATE_COUNT)]
         ratios = np.minimum(np.abs(np.expm1(excess)) / predicted[0], 20)
-        below, above = predicted[1 + _NINETY], predicted[1 + len(LEVELS) + _NINETY]
+        places = [1 + _NINETY, 1 + len(LEVELS) + _NINETY]
+        reaches, width = predicted[places], predicted[places].sum()
+        misses = np.array([excess, -excess])
+        misses *= misses > floors[places]
 
         def objective(slopes: np.ndarray, target: int) -> tuple[float, np.ndarray]:
             tilts = np.clip(np.einsum("s,sn->n", slopes.astype(np.float32), covariates), -20, 20)
             if target == 0:
                 scaled = ratios * np.exp(-tilts)
-                losses, gradients = (scaled + tilts) / len(tilts), (1 - scaled) / len(tilts)
+                loss, gradients, count = (scaled + tilts).sum(), 1 - scaled, len(tilts)
             else:
-                reach, error = (below * np.exp(tilts), excess) if target == 1 else (above * np.exp(tilts), -excess)
-                losses, gradients = reach + 20 * np.maximum(error - reach, 0), reach - 20 * reach * (error > reach)
-                losses, gradients = losses / (below + above).sum(), gradients / (below + above).sum()
-            total = losses.sum(dtype=np.float64) + (ridge * slopes**2).sum() / 2
-            return total, np.einsum("sn,n->s", covariates, gradients) + ridge * slopes
+                reach, miss, count = reaches[target - 1] * np.exp(tilts), misses[target - 1], width
+                loss, gradients = (reach + 20 * np.maximum(miss - reach, 0)).sum(), reach - 20 * reach * (miss > reach)
+            total = float(loss / count) + (ridge * slopes**2).sum() / 2
+            return total, np.einsum("sn,n->s", covariates, gradients) / count + ridge * slopes
 
         for target, slopes in enumerate(self.slopes):
-            slopes[:] = minimize(objective, slopes, (target,), "L-BFGS-B", jac=True, options={"maxiter": 15}).x
-        needed = _needed(excess, self.errors_and_reaches(rows)[1:])
+            slopes[:] = minimize(objective, slopes, (target,), "L-BFGS-B", jac=True, options={"maxiter": 10}).x
+        needed = _needed(excess, self._scaled(rows)[1:], floors)
         found = [np.quantile(values, level) for values, level in zip(needed, LEVELS, strict=True)]
         self.stretches[:] = np.clip(found, 0.5, 3) ** (frames / (frames + 0.3))
 
 
-def _needed(excess: np.ndarray, reaches: np.ndarray) -> np.ndarray:
-    """(levels, N): the factor by which each interval would just hold the truth."""
-    below, above = np.split(reaches, 2)
-    return np.maximum(excess / below, -excess / above)
+def _on_curves(curves: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """(curves, N): those with these values at the knots, at each pixel's predicted error."""
+    table = np.array([np.interp(_GRID, _KNOTS, curve) for curve in curves], np.float32)
+    places = (np.log(outputs[ERROR]) - np.float32(_GRID[0])) / np.float32(_GRID[1] - _GRID[0]) + 0.5
+    return table.take(places.astype(np.intp), 1, mode="clip")
+
+
+def _needed(excess: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """(levels, N): the factor by which each interval would just hold the truth, or 0 where its floor does."""
+    (below, above), (least_below, least_above) = np.split(reaches, 2), np.split(floors[1:], 2)
+    return np.maximum((excess > least_below) * excess / below, (-excess > least_above) * -excess / above)
 
 
 def reaches_at(predicted: np.ndarray, level: float) -> list[np.ndarray]:

@@ -1,5 +1,7 @@
 """The network's outputs at each pixel, with the covariates by which a capture can correct its error bars."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -8,38 +10,50 @@ from depthcast.methods.auto.candidates import FILLS
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import LEVELS
 
-# The planes: the network's change to log depth, its predicted error, and its reaches below and above; whether the pixel
-# was observed; how deep in a hole it lies, from 0 to 1; how far beyond a membrane it is put there; then the covariates.
+# The rows: the network's change to log depth, its predicted error, and its reaches below and above; whether the pixel
+# was observed; how deep in a hole it lies, from 0 to 1; how far beyond a membrane it is put there; the unseen share of
+# its ray; its depth, and the distance to the nearest view, both in typical depths; then the covariates.
 CHANGE, ERROR, REACHES = 0, 1, slice(2, 2 + 2 * len(LEVELS))
-OBSERVED, IN_HOLE, BEYOND = range(REACHES.stop, REACHES.stop + 3)
+OBSERVED, IN_HOLE, BEYOND, UNSEEN, DEPTH, DISTANCE = range(REACHES.stop, REACHES.stop + 6)
 COVARIATE_COUNT = 18
-COVARIATES = slice(BEYOND + 1, BEYOND + 1 + COVARIATE_COUNT)
-RESIDUAL_ROWS = COVARIATES.stop + 1  # the outputs, then the true log depth less the base's
+COVARIATES = slice(DISTANCE + 1, DISTANCE + 1 + COVARIATE_COUNT)
 PIXELS_A_FRAME = 3000
+_SQUARES = [np.ones((side, side), np.uint8) for side in (3, 7, 15)]
 
 
-def outputs_of(maps: np.ndarray, features: Features) -> np.ndarray:
-    in_hole = np.clip(features["gap"] / 0.8 - 1, 0, 1)  # from 4 to 24 px
-    beyond = in_hole * np.maximum(maps[CHANGE] - features["harmonic"], 0)
+def outputs_of(maps: np.ndarray, features: Features, pixels: Any = slice(None)) -> np.ndarray:
+    """(rows, N), at these flat indices."""
     log_depth = features["log_depth"] + maps[CHANGE]
-    squares = [np.ones((side, side), np.uint8) for side in (3, 7, 15)]
-    close_by = [extreme(log_depth, square) for square in squares for extreme in (cv2.erode, cv2.dilate)]
-    covariates = [
-        *np.log(maps[[ERROR, 4, 5, 8, 9]]),  # with the reaches of the two highest levels
-        *(np.log(np.abs(extreme - log_depth) + 0.01) for extreme in close_by),
-        log_depth,
-        np.maximum(log_depth, 0),
-        features["closeness"],
-        cv2.blur(features["spread"], (9, 9)),
-        np.log(features.stacked(FILLS).std(0) + 0.01),
-        np.log(np.abs(maps[CHANGE]) + 0.003),
-        beyond,
+    images = {name: features[name] for name in ("observed", "gap", "closeness", *FILLS)} | {
+        "log_depth": log_depth,
+        "spread": cv2.blur(features["spread"], (9, 9)),
+        "unseen": features.unseen.share_before(np.exp(maps[CHANGE]) / features.at.base),
+    }
+    close_by = [extreme(log_depth, square).ravel()[pixels] for square in _SQUARES for extreme in (cv2.erode, cv2.dilate)]
+    at = {name: image.ravel()[pixels] for name, image in images.items()}
+    return _rows(maps.reshape(len(maps), -1)[:, pixels], at, close_by, features.at.views.distances.min())
+
+
+def _rows(maps: np.ndarray, at: dict[str, np.ndarray], close_by: list[np.ndarray], distance: float) -> np.ndarray:
+    rows, log_depth = np.empty((COVARIATES.stop, maps.shape[1]), np.float32), at["log_depth"]
+    rows[: REACHES.stop], rows[OBSERVED], rows[UNSEEN], rows[DISTANCE] = maps, at["observed"], at["unseen"], distance
+    rows[IN_HOLE], rows[DEPTH] = np.clip(at["gap"] / 0.8 - 1, 0, 1), np.exp(log_depth)  # from 4 to 24 px
+    rows[BEYOND] = rows[IN_HOLE] * np.maximum(maps[CHANGE] - at["harmonic"], 0)
+    mean_fill = sum(at[name] for name in FILLS) / len(FILLS)
+    logged = [
+        *(maps[row] for row in (ERROR, 4, 5, 8, 9)),  # with the reaches of the two highest levels
+        *(np.abs(extreme - log_depth) + 0.01 for extreme in close_by),
+        np.sqrt(sum(np.square(at[name] - mean_fill) for name in FILLS) / len(FILLS)) + 0.01,
+        np.abs(maps[CHANGE]) + 0.003,
     ]
-    return np.array([*maps, features["observed"], in_hole, beyond, *covariates], np.float32)
+    for row, values in zip(rows[COVARIATES], logged, strict=False):
+        np.log(values, out=row)
+    rows[COVARIATES][len(logged) :] = log_depth, np.maximum(log_depth, 0), at["closeness"], at["spread"], rows[BEYOND]
+    return rows
 
 
-def residuals_of(outputs: np.ndarray, base: np.ndarray, truth_m: np.ndarray) -> np.ndarray:
-    """(RESIDUAL_ROWS, N), for an even sample of a held-out frame's measured pixels."""
+def residuals_of(maps: np.ndarray, features: Features, truth_m: np.ndarray) -> np.ndarray:
+    """For an even sample of a held-out frame's measured pixels: the outputs, and the true change in a last row."""
     valid = np.flatnonzero(truth_m)
-    at = np.unravel_index(even_sample(valid, min(PIXELS_A_FRAME, len(valid))), truth_m.shape)
-    return np.vstack([outputs[:, at[0], at[1]], np.log(truth_m[at] * base[at])], dtype=np.float32)
+    pixels = even_sample(valid, min(PIXELS_A_FRAME, len(valid)))
+    return np.vstack([outputs_of(maps, features, pixels), np.log(truth_m.take(pixels) * features.at.base.take(pixels))])
