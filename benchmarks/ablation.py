@@ -27,8 +27,8 @@ def stages(state, sources, camera):
         "`reproject`": reproject(state.views, camera).depth_m,
         "Surfels, and the consensus of the views": base_m * np.exp(features["harmonic"]),
         "Slopes and planes in holes": base_m,
-        "The network": base_m * np.exp(outputs[0]),
-        "Calibration on the capture": base_m * np.exp(state.calibration.change(outputs)),
+        "The network": base_m * np.exp(outputs[0].reshape(base_m.shape)),
+        "Calibration on the capture": base_m * np.exp(state.calibration.change(outputs).reshape(base_m.shape)),
         "Sharp edges: `auto`": state.predict(camera).depth,
     }
 

@@ -10,10 +10,10 @@ from scipy import ndimage
 import depthcast as dc
 from depthcast.geometry.camera import centre, project_points, world_points
 from depthcast.geometry.view import view_of
+from depthcast.methods.auto import outputs
 from depthcast.methods.auto.calibration import Calibration, reaches_at
 from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.model import LEVELS, SHIPPED, load_auto_model
-from depthcast.methods.auto.outputs import COVARIATE_COUNT, residuals_of
 from depthcast.methods.auto.surfels import surfels_of
 from depthcast.synthetic.capture import GeneratedCapture
 
@@ -157,23 +157,42 @@ def test_auto_beats_reprojection_with_intervals_that_hold_on_unseen_rooms():
             prediction.interval(level)
 
 
-def test_calibration_recovers_a_planted_gains_and_noise():
-    rng, ones = np.random.default_rng(0), np.ones((60, 60))
+def test_calibration_recovers_planted_gains_and_noise():
+    rng, count = np.random.default_rng(0), 3600
     multiples = -np.log1p(-np.array([1 - 1 / np.e, *LEVELS, *LEVELS]))  # of a Laplace distribution's scale
-    maps = np.float32([rng.normal(0, 0.02, ones.shape), *(multiples[:, None, None] * 0.003 * ones)])
-    observed, beyond = np.indices(ones.shape)[0] < 40, rng.uniform(0, 0.3, ones.shape)
-    maps = np.float32([*maps, observed, 0 * ones, beyond * ~observed, *np.zeros((COVARIATE_COUNT, 60, 60))])
-    maps[-1] = noisy = np.indices(ones.shape)[1] % 2
-    planted = np.where(observed, 0.4 * maps[0], maps[0] - 0.8 * beyond)
-    truths = np.exp(planted + rng.laplace(0, 0.003, (7, 60, 60)) * np.where(noisy, 6, 2))
-    calibration = Calibration.of([residuals_of(maps, ones, truth) for truth in truths])
-    np.testing.assert_allclose(calibration.change(maps), planted, atol=2e-4)
-    predicted = calibration.errors_and_reaches(maps)
+    rows = np.zeros((outputs.COVARIATES.stop, count), np.float32)
+    rows[0], rows[1:10] = rng.normal(0, 0.02, count), 0.003 * multiples[:, None]
+    rows[outputs.DEPTH], rows[outputs.DISTANCE] = 1, 0.1
+    rows[outputs.OBSERVED] = observed = np.arange(count) < 2400
+    rows[outputs.BEYOND] = beyond = rng.uniform(0, 0.3, count) * ~observed
+    rows[-1] = noisy = np.arange(count) % 2
+    planted = np.where(observed, 0.4 * rows[0], rows[0] - 0.8 * beyond)
+    truths = planted + rng.laplace(0, 0.003, (7, count)) * np.where(noisy, 6, 2)
+    calibration = Calibration.of([np.vstack([rows, truth]) for truth in truths])
+    np.testing.assert_allclose(calibration.change(rows), planted, atol=2e-4)
+    predicted = calibration.errors_and_reaches(rows)
     np.testing.assert_allclose(predicted[0], 0.003 * np.where(noisy, 6, 2), rtol=0.2)
     for level in (0.2, 0.9, 0.95):
-        (below, above), excess = reaches_at(predicted, level), planted - np.log(truths)
+        (below, above), excess = reaches_at(predicted, level), planted - truths
         inside = (excess < below) & (-excess < above)
-        np.testing.assert_allclose([inside[..., 0::2].mean(), inside[..., 1::2].mean()], level, atol=0.04)
+        np.testing.assert_allclose([inside[:, 0::2].mean(), inside[:, 1::2].mean()], level, atol=0.04)
+
+    # Frames that agree closely narrow the bars beside them, and not far away.
+    calibration = Calibration.of([np.vstack([rows, rows[0] + rng.laplace(0, 0.001, count)]) for _ in range(3)])
+    assert calibration.errors_and_reaches(rows)[0].mean() < 0.0015
+    rows[outputs.DISTANCE] = 1
+    assert calibration.errors_and_reaches(rows)[0].min() > 0.003
+
+
+def test_the_low_bound_reaches_into_unseen_space_before_a_measured_wall():
+    scene = dc.fit([frame_of(camera_at((0.02 * n, 0, 0), size=SIZE)) for n in range(4)])
+    middle = (slice(40, 56), slice(56, 72))
+    for back_m, least, most in ((0.1, 0.9, 1), (9, 0, 0.5)):
+        query = camera_at((0, 0, -back_m), size=SIZE)
+        prediction, wall_m = scene.predict(query), plane_depth(query)[middle]
+        low, high = (bound[middle] / wall_m for bound in prediction.interval(0.9))
+        assert np.median(np.abs(prediction.depth[middle] / wall_m - 1)) < 0.02
+        assert least < np.median(low) < most and np.median(high) < 1.3
 
 
 def test_the_shipped_weights_are_small_and_met_no_real_capture():

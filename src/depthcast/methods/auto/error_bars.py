@@ -12,7 +12,7 @@ from depthcast.methods.auto.calibration import reaches_at
 from depthcast.methods.auto.enlarge import Enlarged
 
 # A bound passes the range of depths that the views measured by a factor of at most (1 − level)^−leeway.
-_LEEWAYS = (0.1, 0.6)  # beside measured surface, and deep in a hole
+_LEEWAYS = (0.1, 0.6)  # beside measured surface, and deep in a hole or in unseen space
 # The network never sees where an outline falls among the fine pixels, so one beside it may lie on the other surface.
 _OTHER_SURFACE_CHANCE = 0.2
 _OUTLINE_RATIO, _MAX_OUTLINE_PX = 1.1, 32
@@ -32,10 +32,10 @@ class ErrorBars:
 
     @classmethod
     def of(
-        cls, depth_m: np.ndarray, predicted: np.ndarray, in_hole: np.ndarray, nearest_m: float, farthest_m: float
+        cls, depth_m: np.ndarray, predicted: np.ndarray, unknown: np.ndarray, nearest_m: float, farthest_m: float
     ) -> "ErrorBars":
         spans = np.maximum(np.log([depth_m / nearest_m, farthest_m / depth_m]), 0)
-        leeway = np.interp(in_hole, (0, 1), _LEEWAYS).astype(np.float32)
+        leeway = _LEEWAYS[0] + (_LEEWAYS[1] - _LEEWAYS[0]) * unknown
         kept_m = depth_m.copy()  # the caller may write to its own
         return cls(predicted, spans, leeway, np.arange(depth_m.size).reshape(depth_m.shape), kept_m, kept_m, kept_m)
 

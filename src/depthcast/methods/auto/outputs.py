@@ -29,7 +29,9 @@ def outputs_of(maps: np.ndarray, features: Features, pixels: Any = slice(None)) 
         "spread": cv2.blur(features["spread"], (9, 9)),
         "unseen": features.unseen.share_before(np.exp(maps[CHANGE]) / features.at.base),
     }
-    close_by = [extreme(log_depth, square).ravel()[pixels] for square in _SQUARES for extreme in (cv2.erode, cv2.dilate)]
+    close_by = [
+        extreme(log_depth, square).ravel()[pixels] for square in _SQUARES for extreme in (cv2.erode, cv2.dilate)
+    ]
     at = {name: image.ravel()[pixels] for name, image in images.items()}
     return _rows(maps.reshape(len(maps), -1)[:, pixels], at, close_by, features.at.views.distances.min())
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.sampling import evenly
-from depthcast.geometry.view import View, borrowed_color, capped_size, median_depth_m, resized_view
+from depthcast.geometry.view import View, borrowed_color, capped_size, resized_view
 from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.mapping.selection import best_views
 from depthcast.methods.auto.calibration import Calibration
@@ -19,7 +19,7 @@ from depthcast.methods.auto.enlarge import enlarged
 from depthcast.methods.auto.error_bars import ErrorBars
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import AutoModel
-from depthcast.methods.auto.outputs import IN_HOLE, outputs_of, residuals_of
+from depthcast.methods.auto.outputs import IN_HOLE, UNSEEN, outputs_of, residuals_of
 from depthcast.methods.auto.surfels import Surfels, surfels_of
 from depthcast.methods.prediction import Prediction
 from depthcast.support.costs import timed
@@ -28,7 +28,7 @@ from depthcast.support.threads import parallel_map, side_by_side
 WORKING_PIXELS = 256 * 192  # what the network was trained on
 VIEWS_A_QUERY = 8
 HELD_OUT_FRAMES = 7
-CACHE_REVISION = 1  # raise it when a calibration changes its meaning
+CACHE_REVISION = 2  # raise it when a calibration changes its meaning
 
 
 def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, query: Camera) -> Prediction:
@@ -37,14 +37,16 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
     with timed(costs, "auto_s"):
         chosen = best_views(views, working, VIEWS_A_QUERY)
         features = _features(chosen, working)
-        outputs = outputs_of(model(features), features)
-        depth_m, observed = _settled(features, calibration.change(outputs))
-        nearest_m, scale_m, farthest_m = features.at.typical_m
-        predicted, (color, unseen_share) = side_by_side(
-            lambda: calibration.errors_and_reaches(outputs),
-            lambda: (_color(features, depth_m, views), features.unseen.share_before(depth_m)),
+        maps, shape = model(features), (working.height, working.width)
+        outputs, color = side_by_side(lambda: outputs_of(maps, features), lambda: _observed_color(features))
+        predicted, (depth_m, observed, unseen_share) = side_by_side(
+            lambda: calibration.errors_and_reaches(outputs).reshape(-1, *shape),
+            lambda: _settled(features, calibration.change(outputs).reshape(shape)),
         )
-        bars, base_m = ErrorBars.of(depth_m, predicted, outputs[IN_HOLE], nearest_m, farthest_m), 1 / features.at.base
+        nearest_m, scale_m, farthest_m = features.at.typical_m
+        unknown = np.maximum(outputs[IN_HOLE], outputs[UNSEEN]).reshape(shape)
+        bars, base_m = ErrorBars.of(depth_m, predicted, unknown, nearest_m, farthest_m), 1 / features.at.base
+        color = _completed(color, working, depth_m, views)
     if working is not query:
         with timed(costs, "enlarge_s"):
             large = enlarged(parallel_map(_detailed_surfels, chosen), query, depth_m, base_m, scale_m)
@@ -66,36 +68,39 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
 def calibrated(
     model: AutoModel, views: Sequence[View], progress: Callable[[int, int], None] | None = None
 ) -> Calibration:
-    held_out, done = evenly(np.arange(len(views)), HELD_OUT_FRAMES), itertools.count(1)
+    splits, done = _splits(views), itertools.count(1)
 
-    def residuals(index: int) -> list[np.ndarray]:
-        found = _held_out_residuals(model, views, views[index])
+    def residuals(split: tuple[View, Sequence[View]]) -> np.ndarray:
+        truth = working_surfels(split[0]).view
+        features = _features(best_views(split[1], truth.camera, VIEWS_A_QUERY), truth.camera)
+        found = residuals_of(model(features), features, truth.depth_m)
         if progress:
-            progress(next(done), len(held_out))
+            progress(next(done), len(splits))
         return found
 
-    return Calibration.of([each for found in parallel_map(residuals, held_out) for each in found])
+    return Calibration.of(parallel_map(residuals, splits))
 
 
-def _held_out_residuals(model: AutoModel, views: Sequence[View], held_out: View) -> list[np.ndarray]:
-    """How the other views predict this one. The list is empty if there are none."""
-    truth = working_surfels(held_out).view
-    scale_m = median_depth_m([truth])
-    # A twin from the same place would share the view's errors, and so hide them.
-    if not (others := [view for view in views if _apart(view.camera, truth.camera, scale_m)]):
-        return []
-    features = _features(best_views(others, truth.camera, VIEWS_A_QUERY), truth.camera)
-    return [residuals_of(outputs_of(model(features), features), features.at.base, truth.depth_m)]
+def _splits(views: Sequence[View]) -> list[tuple[View, Sequence[View]]]:
+    """Frames to hold out, each with the views to predict it from: the rest, or a run from the other end."""
+    run = max(len(views) * 3 // 7, 1)
+    splits = [(views[index], views) for index in evenly(np.arange(len(views)), HELD_OUT_FRAMES)]
+    if len(views) > 2:
+        splits += [(views[-1], views[:run]), (views[0], views[-run:])][: HELD_OUT_FRAMES + 1 - len(splits)]
+    # A twin from the same place would share the frame's errors, and so hide them.
+    return [(held_out, apart) for held_out, others in splits if (apart := _apart_from(held_out, others))]
 
 
 def _features(views: Sequence[View], query: Camera) -> Features:
     return Features(candidates_at(parallel_map(working_surfels, views), query))
 
 
-def _color(features: Features, depth_m: np.ndarray, views: Sequence[View]) -> np.ndarray:
-    """That of the nearest observed pixel, or where its view has none, that of the best views that have some."""
-    query, observed_color = features.at.views.query, features.at.views.color(features.at.votes)
-    color = observed_color.reshape(-1, 3).take(features.nearest_observed[1], 0)
+def _observed_color(features: Features) -> np.ndarray:
+    """That of the nearest observed pixel, or NaN where its view has none."""
+    return features.at.views.color(features.at.votes).reshape(-1, 3).take(features.nearest_observed[1], 0)
+
+
+def _completed(color: np.ndarray, query: Camera, depth_m: np.ndarray, views: Sequence[View]) -> np.ndarray:
     if not (lacking := np.isnan(color)).any():
         return color
     colored = best_views([view for view in views if view.color is not None], query, VIEWS_A_QUERY)
@@ -119,17 +124,25 @@ def working_surfels(view: View) -> Surfels:
     return surfels_of(working)
 
 
-def _apart(a: Camera, b: Camera, scale_m: float) -> bool:
-    pose = relative_pose(a, b)
-    return bool(np.linalg.norm(pose[:3, 3]) / scale_m + np.linalg.norm(pose[:3, :3] - np.eye(3)) > 1e-3)
+def _apart_from(view: View, others: Sequence[View]) -> list[View]:
+    poses, scale_m = (relative_pose(view.camera, other.camera) for other in others), view.depth_m.max()
+    gaps = (np.linalg.norm(pose[:3, 3]) / scale_m + np.linalg.norm(pose[:3, :3] - np.eye(3)) for pose in poses)
+    return [other for other, gap in zip(others, gaps, strict=True) if gap > 1e-3]
 
 
-def _settled(features: Features, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The depth, and where that is still a surface that some view measured."""
-    base, observed = features.at.base, features.at.observed
-    offsets = np.concatenate([np.zeros_like(change[None]), features.stacked(MEASURED)])
-    depth_m = _sharpened(np.exp(change) / base, observed & (np.abs(offsets - change).min(0) < SAME_SURFACE))
-    return depth_m, observed & (np.abs(offsets - np.log(depth_m * base)).min(0) < 2 * SAME_SURFACE)
+def _settled(features: Features, change: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The depth, where that is still a surface that some view measured, and the unseen share of its ray."""
+
+    def measured(change: np.ndarray, within: float) -> np.ndarray:
+        close = [np.abs(change - offset) < within for offset in (0, *(features[name] for name in MEASURED))]
+        return features.at.observed & np.any(close, 0)
+
+    depth_m = _sharpened(np.exp(change) / features.at.base, measured(change, SAME_SURFACE))
+    return (
+        depth_m,
+        measured(np.log(depth_m * features.at.base), 2 * SAME_SURFACE),
+        features.unseen.share_before(depth_m),
+    )
 
 
 def _sharpened(depth_m: np.ndarray, measured: np.ndarray) -> np.ndarray:

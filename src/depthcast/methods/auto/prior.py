@@ -15,8 +15,10 @@ _TAILS = (1 - np.array(LEVELS, np.float32)[:, None]) / 2
 
 
 def obstacle_reach(outputs: np.ndarray, chance: np.ndarray | float) -> np.ndarray:
-    """How far in front, in log depth, an unseen obstacle stands with this chance. A long unseen stretch is seldom empty."""
-    free_path = np.sqrt(chance, dtype=np.float32) * (_FREE_PATH * np.maximum(outputs[DISTANCE], 0.02) ** _FREE_PATH_POWER)
+    """How far in front, in log depth, an obstacle stands with this chance. A long unseen stretch is seldom empty."""
+    free_path = np.sqrt(chance, dtype=np.float32) * (
+        _FREE_PATH * np.maximum(outputs[DISTANCE], 0.02) ** _FREE_PATH_POWER
+    )
     return -np.log(np.clip(1 - outputs[UNSEEN] + free_path / outputs[DEPTH], 0.03, 1))
 
 
