@@ -24,6 +24,7 @@ from depthcast.methods.auto.outputs import (
     REACHES,
 )
 from depthcast.methods.auto.prior import least_errors_and_reaches, pull_forward
+from depthcast.support.compiling import kernel
 
 _KNOTS = np.log([0.003, 0.012, 0.05, 0.25])
 _GRID = np.linspace(_KNOTS[0], _KNOTS[-1], 256)
@@ -35,7 +36,6 @@ _GAINS = np.linspace(0, 1, 11, dtype=np.float32)
 _PRIOR_CLUTTER, _PRIOR_CLUTTER_WEIGHT = 0.2, 0.02
 _RIDGE_FRAMES = 1.4
 _FADE = 4.0  # at this many times the held-out frames' distance, they no longer narrow the bars
-_KEPT_WIDENING = 1.0
 _GROWTH = 0.15
 _NINETY = LEVELS.index(0.9)
 _SIDES = np.array([0] + [1] * len(LEVELS) + [2] * len(LEVELS))
@@ -66,7 +66,7 @@ class Calibration:
             surface_error=np.full(1, 0.01),
         )
         if residuals:
-            rows = np.hstack(residuals, dtype=np.float32)
+            rows = np.ascontiguousarray(np.hstack(residuals), np.float32)
             hats = _on_curves(np.eye(len(_KNOTS)) / PIXELS_A_FRAME, rows)
             result.distance[0] = max(np.quantile([each[DISTANCE, 0] for each in residuals], 0.75), 1e-3)
             result._fit_changes(rows, hats)
@@ -85,31 +85,25 @@ class Calibration:
 
     def errors_and_reaches(self, outputs: np.ndarray) -> np.ndarray:
         """(1 + 2·levels, N): the expected error, and the reaches below and above, which grow with the level."""
-        predicted = np.maximum(self._scaled(outputs), least_errors_and_reaches(outputs))
+        predicted = self._scaled(outputs)
+        np.maximum(predicted, least_errors_and_reaches(outputs), out=predicted)
         for row in range(2, len(predicted)):
             if row != 1 + len(LEVELS):
                 np.maximum(predicted[row], predicted[row - 1], out=predicted[row])
         return predicted
 
     def _scaled(self, outputs: np.ndarray) -> np.ndarray:
+        """The network's error and reaches, times what the capture has shown of them."""
         # Held-out frames have few large holes and edges, so they may widen the bars there, but hardly narrow them.
-        tilts = np.einsum("ks,sn->kn", self.slopes.astype(np.float32), self._standardised(outputs))
-        tilts = np.clip(tilts, np.minimum(outputs[IN_HOLE] + 8 * outputs[ERROR], 1) - 1.3, 2.5)
-        curves = self.log_factors + np.log([1, *self.stretches])[:, None] - np.log(_PRIOR_FACTOR)
-        learnt = _on_curves(curves, outputs)[_CURVES] + tilts[_SIDES]
-        # Nor can they speak for a query that is much farther from the views than they were.
-        farther = np.log(np.maximum(outputs[DISTANCE] / np.float32(self.distance[0]), 1))
-        fade = np.minimum(farther / np.float32(np.log(_FADE)), 1)
-        learnt -= fade * (np.minimum(learnt, 0) + (1 - _KEPT_WIDENING) * np.maximum(learnt, 0))
-        learnt += np.float32(np.log(_PRIOR_FACTOR)) + _GROWTH * np.minimum(farther, 2)
-        return outputs[ERROR : REACHES.stop] * np.exp(learnt)
-
-    def _standardised(self, outputs: np.ndarray) -> np.ndarray:
-        """A row of ones, then the covariates."""
-        design = np.ones((1 + COVARIATE_COUNT, outputs.shape[1]), np.float32)
-        for row, values, mean, spread in zip(design[1:], outputs[COVARIATES], *self.norms.tolist(), strict=True):
-            np.clip((values - mean) * (1 / spread), -4, 4, out=row)
-        return design
+        least_tilts = np.minimum(outputs[IN_HOLE] + 8 * outputs[ERROR], 1) - 1.3
+        tilts = _tilts(outputs[COVARIATES], self.norms.astype(np.float32), self.slopes.astype(np.float32))
+        curves = _on_curves(self.log_factors + np.log([1, *self.stretches])[:, None] - np.log(_PRIOR_FACTOR), outputs)
+        # Nor can they narrow the bars of a query that is much farther from the views than they were.
+        farther = np.log(np.clip(outputs[DISTANCE] / np.float32(self.distance[0]), 1, 8))
+        narrowing = np.maximum(1 - farther / np.float32(np.log(_FADE)), 0)
+        prior = np.float32(np.log(_PRIOR_FACTOR)) + _GROWTH * farther
+        factors = _log_factors(curves, np.clip(tilts, least_tilts, 2.5), narrowing, prior)
+        return np.multiply(np.exp(factors, out=factors), outputs[ERROR : REACHES.stop], out=factors)
 
     def _fit_changes(self, rows: np.ndarray, hats: np.ndarray) -> None:
         errors_by_gain = np.abs(np.exp(_GAINS[:, None] * rows[CHANGE] - rows[-1]) - 1)
@@ -135,7 +129,11 @@ class Calibration:
         """The expected error by a gamma regression, and each bound by the 90% interval's score."""
         frames, predicted = len(excess) / PIXELS_A_FRAME, self._scaled(rows)
         self.norms[:] = rows[COVARIATES].mean(1), rows[COVARIATES].std(1) + 0.05
-        covariates, ridge = self._standardised(rows), _RIDGE_FRAMES / frames * np.r_[0.05, np.ones(COVARIATE_COUNT)]
+        covariates = np.vstack(
+            [np.ones_like(excess), np.clip((rows[COVARIATES].T - self.norms[0]) / self.norms[1], -4, 4).T],
+            dtype=np.float32,
+        )
+        ridge = _RIDGE_FRAMES / frames * np.r_[0.05, np.ones(COVARIATE_COUNT)]
         ratios = np.minimum(np.abs(np.expm1(excess)) / predicted[0], 20)
         places = [1 + _NINETY, 1 + len(LEVELS) + _NINETY]
         reaches, width = predicted[places], predicted[places].sum()
@@ -158,6 +156,35 @@ class Calibration:
         needed = _needed(excess, self._scaled(rows)[1:], floors)
         found = [np.quantile(values, level) for values, level in zip(needed, LEVELS, strict=True)]
         self.stretches[:] = np.clip(found, 0.5, 3) ** (frames / (frames + 0.3))
+
+
+@kernel
+def _tilts(covariates: np.ndarray, norms: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """(3, N): the regressions, on covariates that are standardised and held within four spreads."""
+    tilts = np.empty((3, covariates.shape[1]), np.float32)
+    for target in range(3):
+        tilts[target] = slopes[target, 0]
+    for row in range(len(covariates)):
+        mean, scale, limit = norms[0, row], np.float32(1) / norms[1, row], np.float32(4)
+        error, below, above = slopes[0, 1 + row], slopes[1, 1 + row], slopes[2, 1 + row]
+        for n in range(covariates.shape[1]):
+            value = min(max((covariates[row, n] - mean) * scale, -limit), limit)
+            tilts[0, n] += error * value
+            tilts[1, n] += below * value
+            tilts[2, n] += above * value
+    return tilts
+
+
+@kernel
+def _log_factors(curves: np.ndarray, tilts: np.ndarray, narrowing: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """(1 + 2·levels, N): the prior, and what was learnt. What would narrow a bar counts by the share `narrowing`."""
+    factors = np.empty((len(_SIDES), len(prior)), np.float32)
+    for row in range(len(factors)):
+        curve, tilt = curves[_CURVES[row]], tilts[_SIDES[row]]
+        for n in range(len(prior)):
+            learnt = curve[n] + tilt[n]
+            factors[row, n] = prior[n] + max(learnt, narrowing[n] * learnt)
+    return factors
 
 
 def _on_curves(curves: np.ndarray, outputs: np.ndarray) -> np.ndarray:

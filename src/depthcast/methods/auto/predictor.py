@@ -29,6 +29,8 @@ WORKING_PIXELS = 256 * 192  # what the network was trained on
 VIEWS_A_QUERY = 8
 HELD_OUT_FRAMES = 7
 CACHE_REVISION = 2  # raise it when a calibration changes its meaning
+# Once glibc has freed one block this large, it keeps a query's arrays for the next, which saves a sixth of the time.
+np.empty(31 << 20, np.uint8)
 
 
 def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, query: Camera) -> Prediction:
