@@ -1,6 +1,7 @@
 """`auto`'s algorithm: the views' consensus, candidates for its holes, a network that chooses, and error bars."""
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -70,17 +71,19 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
 def calibrated(
     model: AutoModel, views: Sequence[View], progress: Callable[[int, int], None] | None = None
 ) -> Calibration:
-    splits, done = _splits(views), itertools.count(1)
+    splits, begun, caller = _splits(views), itertools.count(), threading.current_thread()
 
     def residuals(split: tuple[View, Sequence[View]]) -> np.ndarray:
-        truth = working_surfels(split[0]).view
+        done, truth = next(begun), working_surfels(split[0]).view
+        if progress and threading.current_thread() is caller:
+            progress(done, len(splits))
         features = _features(best_views(split[1], truth.camera, VIEWS_A_QUERY), truth.camera)
-        found = residuals_of(model(features), features, truth.depth_m)
-        if progress:
-            progress(next(done), len(splits))
-        return found
+        return residuals_of(model(features), features, truth.depth_m)
 
-    return Calibration.of(parallel_map(residuals, splits))
+    calibration = Calibration.of(parallel_map(residuals, splits))
+    if progress and splits:
+        progress(len(splits), len(splits))
+    return calibration
 
 
 def _splits(views: Sequence[View]) -> list[tuple[View, Sequence[View]]]:
