@@ -164,9 +164,8 @@ def test_calibration_recovers_planted_gains_and_noise():
     rows[0], rows[1:10] = rng.normal(0, 0.02, count), 0.003 * multiples[:, None]
     rows[outputs.DEPTH], rows[outputs.DISTANCE] = 1, 0.1
     rows[outputs.OBSERVED] = observed = np.arange(count) < 2400
-    rows[outputs.BEYOND] = beyond = rng.uniform(0, 0.3, count) * ~observed
     rows[-1] = noisy = np.arange(count) % 2
-    planted = np.where(observed, 0.4 * rows[0], rows[0] - 0.8 * beyond)
+    planted = np.where(observed, 0.4 * rows[0], rows[0])
     truths = planted + rng.laplace(0, 0.003, (7, count)) * np.where(noisy, 6, 2)
     calibration = Calibration.of([np.vstack([rows, truth]) for truth in truths])
     np.testing.assert_allclose(calibration.change(rows), planted, atol=2e-4)

@@ -12,7 +12,6 @@ from scipy.optimize import minimize
 
 from depthcast.methods.auto.model import LEVELS
 from depthcast.methods.auto.outputs import (
-    BEYOND,
     CHANGE,
     COVARIATE_COUNT,
     COVARIATES,
@@ -23,17 +22,16 @@ from depthcast.methods.auto.outputs import (
     PIXELS_A_FRAME,
     REACHES,
 )
-from depthcast.methods.auto.prior import least_errors_and_reaches, pull_forward
+from depthcast.methods.auto.prior import familiarity, least_errors_and_reaches, pull_forward
 from depthcast.support.compiling import kernel
 
 _KNOTS = np.log([0.003, 0.012, 0.05, 0.25])
 _GRID = np.linspace(_KNOTS[0], _KNOTS[-1], 256)
 _PRIOR_FACTOR = 1.25
 # The prior counts as this many frames at each knot. Errors in holes come in large patches, so they teach slowly.
-_PRIOR_FRAMES = np.array([0.05, 0.1, 0.2, 0.5])
+_PRIOR_FRAMES = np.array([0.1, 0.3, 1, 2])
 _FACTOR_RANGE = (0.3, 30.0)
 _GAINS = np.linspace(0, 1, 11, dtype=np.float32)
-_PRIOR_CLUTTER, _PRIOR_CLUTTER_WEIGHT = 0.2, 0.02
 _RIDGE_FRAMES = 1.4
 _FADE = 4.0  # at this many times the held-out frames' distance, they no longer narrow the bars
 _GROWTH = 0.15
@@ -45,7 +43,6 @@ _CURVES = np.array([0, *range(1, len(LEVELS) + 1), *range(1, len(LEVELS) + 1)])
 @dataclass(frozen=True, eq=False)
 class Calibration:
     gains: np.ndarray  # (knots,): the share of the network's change that an observed pixel takes
-    clutter: np.ndarray  # (1,): 0 where floors and walls run on into holes, 1 where things tend to stand before them
     log_factors: np.ndarray  # (1 + levels, knots): for the expected error, then for each level's interval
     norms: np.ndarray  # (2, covariates): their means and spreads
     slopes: np.ndarray  # (3, 1 + covariates): of the log expected error, and of the log reaches below and above
@@ -57,7 +54,6 @@ class Calibration:
     def of(cls, residuals: list[np.ndarray]) -> "Calibration":
         result = cls(
             gains=np.ones(len(_KNOTS)),
-            clutter=np.full(1, _PRIOR_CLUTTER),
             log_factors=np.full((1 + len(LEVELS), len(_KNOTS)), np.log(_PRIOR_FACTOR)),
             norms=np.ones((2, COVARIATE_COUNT)),
             slopes=np.zeros((3, 1 + COVARIATE_COUNT)),
@@ -69,7 +65,7 @@ class Calibration:
             rows = np.ascontiguousarray(np.hstack(residuals), np.float32)
             hats = _on_curves(np.eye(len(_KNOTS)) / PIXELS_A_FRAME, rows)
             result.distance[0] = max(np.quantile([each[DISTANCE, 0] for each in residuals], 0.75), 1e-3)
-            result._fit_changes(rows, hats)
+            result._fit_gains(rows, hats)
             excess, floors = result.change(rows) - rows[-1], least_errors_and_reaches(rows)
             result._fit_curves(rows, hats, excess, floors)
             result._fit_slopes(rows, excess, floors)
@@ -79,9 +75,10 @@ class Calibration:
 
     def change(self, outputs: np.ndarray) -> np.ndarray:
         """What to add to the base's log depth."""
-        gain = np.where(outputs[OBSERVED], _on_curves(self.gains[None], outputs)[0], np.float32(1))
-        forward = np.maximum(np.float32(self.clutter[0]) * outputs[BEYOND], pull_forward(outputs))
-        return np.clip(gain * outputs[CHANGE] - forward, -4, 4)
+        gain = np.where(
+            outputs[OBSERVED], _on_curves(self.gains[None], outputs)[0] * familiarity(outputs), np.float32(1)
+        )
+        return np.clip(gain * outputs[CHANGE] - pull_forward(outputs), -4, 4)
 
     def errors_and_reaches(self, outputs: np.ndarray) -> np.ndarray:
         """(1 + 2·levels, N): the expected error, and the reaches below and above, which grow with the level."""
@@ -105,14 +102,11 @@ class Calibration:
         factors = _log_factors(curves, np.clip(tilts, least_tilts, 2.5), narrowing, prior)
         return np.multiply(np.exp(factors, out=factors), outputs[ERROR : REACHES.stop], out=factors)
 
-    def _fit_changes(self, rows: np.ndarray, hats: np.ndarray) -> None:
+    def _fit_gains(self, rows: np.ndarray, hats: np.ndarray) -> None:
         errors_by_gain = np.abs(np.exp(_GAINS[:, None] * rows[CHANGE] - rows[-1]) - 1)
         for knot, weights in enumerate(hats * rows[OBSERVED]):
             best = _GAINS[(errors_by_gain * weights).sum(1).argmin()]
-            self.gains[knot] += (best - 1) * weights.sum() / (weights.sum() + 0.1 * _PRIOR_FRAMES[knot])
-        errors_by_clutter = np.abs(np.exp(rows[CHANGE] - _GAINS[:, None] * rows[BEYOND] - rows[-1]) - 1).sum(1)
-        penalties = _PRIOR_CLUTTER_WEIGHT * PIXELS_A_FRAME * (_GAINS - _PRIOR_CLUTTER) ** 2
-        self.clutter[0] = _GAINS[(errors_by_clutter + penalties).argmin()]
+            self.gains[knot] += (best - 1) * weights.sum() / (weights.sum() + 0.04 * _PRIOR_FRAMES[knot])
 
     def _fit_curves(self, rows: np.ndarray, hats: np.ndarray, excess: np.ndarray, floors: np.ndarray) -> None:
         errors, needed = np.abs(np.expm1(excess)), _needed(excess, rows[REACHES], floors)

@@ -11,10 +11,10 @@ from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import LEVELS
 
 # The rows: the network's change to log depth, its predicted error, and its reaches below and above; whether the pixel
-# was observed; how deep in a hole it lies, from 0 to 1; how far beyond a membrane it is put there; the unseen share of
-# its ray; its depth, and the distance to the nearest view, both in typical depths; then the covariates.
+# was observed; how deep in a hole it lies, from 0 to 1; the unseen share of its ray; its depth, and the distance to the
+# nearest view, both in typical depths; then the covariates.
 CHANGE, ERROR, REACHES = 0, 1, slice(2, 2 + 2 * len(LEVELS))
-OBSERVED, IN_HOLE, BEYOND, UNSEEN, DEPTH, DISTANCE = range(REACHES.stop, REACHES.stop + 6)
+OBSERVED, IN_HOLE, UNSEEN, DEPTH, DISTANCE = range(REACHES.stop, REACHES.stop + 5)
 COVARIATE_COUNT = 18
 COVARIATES = slice(DISTANCE + 1, DISTANCE + 1 + COVARIATE_COUNT)
 PIXELS_A_FRAME = 3000
@@ -40,7 +40,7 @@ def _rows(maps: np.ndarray, at: dict[str, np.ndarray], close_by: list[np.ndarray
     rows, log_depth = np.empty((COVARIATES.stop, maps.shape[1]), np.float32), at["log_depth"]
     rows[: REACHES.stop], rows[OBSERVED], rows[UNSEEN], rows[DISTANCE] = maps, at["observed"], at["unseen"], distance
     rows[IN_HOLE], rows[DEPTH] = np.clip(at["gap"] / 0.8 - 1, 0, 1), np.exp(log_depth)  # from 4 to 24 px
-    rows[BEYOND] = rows[IN_HOLE] * np.maximum(maps[CHANGE] - at["harmonic"], 0)
+    beyond = rows[IN_HOLE] * np.maximum(maps[CHANGE] - at["harmonic"], 0)  # how far behind a membrane it is put
     mean_fill = sum(at[name] for name in FILLS) / len(FILLS)
     logged = [
         *(maps[row] for row in (ERROR, 4, 5, 8, 9)),  # with the reaches of the two highest levels
@@ -50,7 +50,7 @@ def _rows(maps: np.ndarray, at: dict[str, np.ndarray], close_by: list[np.ndarray
     ]
     for row, values in zip(rows[COVARIATES], logged, strict=False):
         np.log(values, out=row)
-    rows[COVARIATES][len(logged) :] = log_depth, np.maximum(log_depth, 0), at["closeness"], at["spread"], rows[BEYOND]
+    rows[COVARIATES][len(logged) :] = log_depth, np.maximum(log_depth, 0), at["closeness"], at["spread"], beyond
     return rows
 
 

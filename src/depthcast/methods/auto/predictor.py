@@ -28,7 +28,7 @@ from depthcast.support.threads import parallel_map, side_by_side
 
 WORKING_PIXELS = 256 * 192  # what the network was trained on
 VIEWS_A_QUERY = 8
-HELD_OUT_FRAMES = 7
+HELD_OUT_FRAMES = 6
 CACHE_REVISION = 2  # raise it when a calibration changes its meaning
 # Once glibc has freed one block this large, it keeps a query's arrays for the next, which saves a sixth of the time.
 np.empty(31 << 20, np.uint8)
@@ -87,11 +87,11 @@ def calibrated(
 
 
 def _splits(views: Sequence[View]) -> list[tuple[View, Sequence[View]]]:
-    """Frames to hold out, each with the views to predict it from: the rest, or a run from the other end."""
+    """Frames to hold out, each with the views to predict it from: the rest, and where those are few, a far run."""
     run = max(len(views) * 3 // 7, 1)
     splits = [(views[index], views) for index in evenly(np.arange(len(views)), HELD_OUT_FRAMES)]
     if len(views) > 2:
-        splits += [(views[-1], views[:run]), (views[0], views[-run:])][: HELD_OUT_FRAMES + 1 - len(splits)]
+        splits += [(views[-1], views[:run]), (views[0], views[-run:])][: HELD_OUT_FRAMES - len(splits)]
     # A twin from the same place would share the frame's errors, and so hide them.
     return [(held_out, apart) for held_out, others in splits if (apart := _apart_from(held_out, others))]
 

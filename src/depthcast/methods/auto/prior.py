@@ -9,6 +9,7 @@ from depthcast.methods.auto.model import LEVELS
 from depthcast.methods.auto.outputs import DEPTH, DISTANCE, IN_HOLE, UNSEEN
 
 _FREE_PATH, _FREE_PATH_POWER = 2.3, -0.22
+_FAMILIAR = 2.5
 _DRIFT = 0.03
 _ERROR_A_REACH = 0.12
 _TAILS = (1 - np.array(LEVELS, np.float32)[:, None]) / 2
@@ -20,6 +21,11 @@ def obstacle_reach(outputs: np.ndarray, chance: np.ndarray | float) -> np.ndarra
         _FREE_PATH * np.maximum(outputs[DISTANCE], 0.02) ** _FREE_PATH_POWER
     )
     return -np.log(np.clip(1 - outputs[UNSEEN] + free_path / outputs[DEPTH], 0.03, 1))
+
+
+def familiarity(outputs: np.ndarray) -> np.ndarray:
+    """From 1 to 0. The network never met a camera outside a room, so from there it may not move a measured surface."""
+    return np.clip(_FAMILIAR - 2 * outputs[UNSEEN] * outputs[DEPTH], 0, 1)
 
 
 def pull_forward(outputs: np.ndarray) -> np.ndarray:
