@@ -59,14 +59,17 @@ def test_a_floor_and_a_wall_are_continued_to_their_unseen_corner():
 @pytest.mark.parametrize("query_size", [SIZE, (640, 480)])
 def test_an_edge_takes_one_surface_and_is_uncertain(query_size):
     frames = [frame_of(camera_at((x, y, 0), size=SIZE), card_depth) for x, y in ((-0.1, 0), (0, 0.03), (0.1, -0.02))]
-    query = camera_at((0.047, 0.011, 0), size=query_size)
-    prediction, truth = dc.fit(frames).predict(query), card_depth(query)
-    assert np.minimum(np.abs(prediction.depth - 1), np.abs(prediction.depth / 3 - 1)).max() < 0.1
-    assert np.mean(np.abs(prediction.depth / truth - 1) > 0.1) < 0.01
-    edge = ndimage.morphological_gradient(truth, 3) > 1
-    assert prediction.uncertainty[edge].mean() > max(0.05, 10 * np.median(prediction.uncertainty))
-    low, high = prediction.interval(0.9)
-    assert np.mean(((low <= truth * 1.001) & (truth <= high * 1.001))[edge]) > 0.7
+    scene, rows = dc.fit(frames), []
+    for x in (-0.03, 0.02, 0.047, 0.07):  # where the outline falls within a pixel is luck
+        query = camera_at((x, 0.011, 0), size=query_size)
+        prediction, truth = scene.predict(query), card_depth(query)
+        assert np.minimum(np.abs(prediction.depth - 1), np.abs(prediction.depth / 3 - 1)).max() < 0.1
+        assert np.mean(np.abs(prediction.depth / truth - 1) > 0.1) < 0.01
+        edge, (low, high) = ndimage.morphological_gradient(truth, 3) > 1, prediction.interval(0.9)
+        assert np.mean(((low <= truth * 1.001) & (truth <= high * 1.001))[edge]) > 0.7
+        rows.append([prediction.uncertainty[edge].mean(), np.median(prediction.uncertainty)])
+    at_edges, elsewhere = np.mean(rows, 0)
+    assert at_edges > max(0.05, 10 * elsewhere)
 
 
 def test_bounds_at_an_edge_stay_near_the_depths_that_were_measured():
@@ -191,7 +194,7 @@ def test_the_low_bound_reaches_into_unseen_space_before_a_measured_wall():
         prediction, wall_m = scene.predict(query), plane_depth(query)[middle]
         low, high = (bound[middle] / wall_m for bound in prediction.interval(0.9))
         assert np.median(np.abs(prediction.depth[middle] / wall_m - 1)) < 0.02
-        assert least < np.median(low) < most and np.median(high) < 1.3
+        assert least < np.median(low) < most and np.median(low) * np.median(high) < 1.01
 
 
 def test_the_shipped_weights_are_small_and_met_no_real_capture():

@@ -9,7 +9,6 @@ from depthcast.methods.auto.model import LEVELS
 from depthcast.methods.auto.outputs import DEPTH, DISTANCE, IN_HOLE, UNSEEN
 
 _FREE_PATH, _FREE_PATH_POWER = 2.3, -0.22
-_FAMILIAR = 2.5
 _DRIFT = 0.03
 _ERROR_A_REACH = 0.12
 _TAILS = (1 - np.array(LEVELS, np.float32)[:, None]) / 2
@@ -25,7 +24,7 @@ def obstacle_reach(outputs: np.ndarray, chance: np.ndarray | float) -> np.ndarra
 
 def familiarity(outputs: np.ndarray) -> np.ndarray:
     """From 1 to 0. The network never met a camera outside a room, so from there it may not move a measured surface."""
-    return np.clip(_FAMILIAR - 2 * outputs[UNSEEN] * outputs[DEPTH], 0, 1)
+    return np.clip(2.5 - 2 * np.minimum(outputs[UNSEEN] * outputs[DEPTH], outputs[DISTANCE]), 0, 1)
 
 
 def pull_forward(outputs: np.ndarray) -> np.ndarray:
