@@ -73,7 +73,8 @@ def choose_for_capture(capture: "Capture", count: int) -> list[int]:
     pool = np.array(evenly(np.flatnonzero(capture.has_depth), max(_POOL, 2 * count)))
     features = viewpoints(chooser.poses[pool], chooser.typical_depth_m)
     likeness = 1 / (1 + cdist(features, features, "sqeuclidean") / 0.3**2)
-    best, chosen = np.zeros(len(pool)), []
+    best = np.zeros(len(pool))
+    chosen: list[int] = []
     untried = np.ones(len(pool), bool)
     for _ in range(min(len(pool), _SHORTLIST * count)):
         gains = chooser.appeal[pool] * np.maximum(likeness - best, 0).sum(1)

@@ -82,7 +82,7 @@ def keyframe_members(keyframes: Keyframes) -> Members:
         vars(keyframes) | {"kept": keyframes.frames, "recent": recent, "recent_views": records},
         from_attributes=True,
     )
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for index, frame in enumerate(keyframes.frames):
         arrays |= {
             f"keyframes/{index}/counts": frame.counts,

@@ -32,7 +32,8 @@ class Intake:
         if isinstance(frames, Sized) and len(frames) > MAX_FIT_FRAMES:
             raise LimitError(f"{len(frames):,} frames are too many. {too_many}")
         arrivals: dict[bytes, Arrival] = {}
-        count, used_mb, notes = 0, 0.0, []
+        notes: list[str] = []
+        count, used_mb = 0, 0.0
         for count, frame in enumerate(frames, 1):
             if count > MAX_FIT_FRAMES:
                 raise LimitError(too_many)

@@ -68,7 +68,7 @@ def sort_by_depth(
                 _count(cursors, 2, get(items, item) >> _KEY_SHIFT)
         # The last digit that is needed may wrap around, so it counts from the nearest record's.
         is_last, cursor = used <= BUCKETS, half - source
-        for digit in range(lowest * is_last, lowest * is_last + min(used, BUCKETS)):
+        for digit in range(lowest * is_last, lowest * is_last + min(int(used), BUCKETS)):
             size = get(cursors, first + digit % BUCKETS)
             put(cursors, first + digit % BUCKETS, cursor)
             cursor += size
