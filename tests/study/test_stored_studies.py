@@ -1,4 +1,4 @@
-"""Studies and ledgers of format version 1, as the first release left them."""
+"""Studies and ledgers of format version 1, as 0.1.0 left them."""
 
 import json
 import shutil

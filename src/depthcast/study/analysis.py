@@ -99,7 +99,7 @@ def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
 
 
 def about(contrast: Contrast) -> Record:
-    """The default score is left out, as in the analyses of the first release, which must come out the same."""
+    """The default score is left out, as in the analyses of 0.1.0, which must come out the same."""
     return contrast.model_dump(exclude={"cohorts", "score"} if contrast.score == "absrel" else {"cohorts"})
 
 

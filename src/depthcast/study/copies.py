@@ -50,7 +50,7 @@ def check_copies(study: Study) -> int:
     present = [file for file in files if (study.folder / file).exists()]
     for file in present:
         read_sealed(study.folder / file, files[file])
-    if _EPISODES not in files and (path := study.folder / _EPISODES).exists():  # the first release sealed no copies
+    if _EPISODES not in files and (path := study.folder / _EPISODES).exists():  # 0.1.0 sealed no copies
         listed = [(each.get("id"), each.get("inputs")) for each in decode(read_bytes(path), path).get("episodes", [])]
         tasks = [task for cohort in study.scored for task in tasks_of(study, cohort)]
         if listed != [(task.episode_id, list(task.episode.inputs)) for task in tasks]:

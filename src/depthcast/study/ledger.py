@@ -21,7 +21,7 @@ class Entry(BaseModel):
     action: Action
     venues: list[str]
     scans: list[str]
-    marks: list[str] = []  # the first release wrote none
+    marks: list[str] = []  # 0.1.0 wrote none
 
     def shared(self, venues: Sequence[Venue]) -> list[Venue]:
         ids, scans, marks = set(self.venues), set(self.scans), set(self.marks)

@@ -132,10 +132,10 @@ def check_report(study: Study, folder: Path) -> str:
         if any(event["files"].get(name) == sha256(data) for event in earlier):
             notes.append("An earlier depthcast wrote it, or it predates an amendment; it is as it was written.")
         elif unsealed and not analysis:
-            notes.append("It predates an amendment, and the first release sealed no report, so it cannot be checked.")
+            notes.append("It predates an amendment, and depthcast 0.1.0 sealed no report, so it cannot be checked.")
         elif unsealed and _agrees_unsealed(path, data, report):
             notes.append(
-                "The first release sealed no report, so of its page only the outcome and contrasts were checked."
+                "depthcast 0.1.0 sealed no report, so of its page only the outcome and contrasts were checked."
             )
         else:
             raise IntegrityError(
@@ -148,7 +148,7 @@ def check_report(study: Study, folder: Path) -> str:
 
 
 def _agrees_unsealed(path: Path, data: bytes, report: Record) -> bool:
-    """For a report of the first release. It had fewer fields, and counted the reads of `verify` too."""
+    """For a report of 0.1.0. It had fewer fields, and counted the reads of `verify` too."""
     if path.suffix == ".json":
         stored, older = decode(data, path), report | {"version": 1}
         older["amendments"] = [{k: v for k, v in each.items() if k != "changed"} for each in report["amendments"]]
