@@ -19,7 +19,9 @@ ARMS = ("KF_JEPA", "KF_FULL", "KALMAN")
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    run_here(locked_study(folder, "".join(table("arms", name=arm, fusion=arm) for arm in ARMS)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("depthcast.scoring.statistics.LEAST_VENUES", 1)  # to keep the study tiny
+        run_here(locked_study(folder, "".join(table("arms", name=arm, fusion=arm) for arm in ARMS)))
     return folder
 
 
