@@ -68,7 +68,7 @@ if not os.fork():
     scene.add(frames[16])
     sys.exit(not same)
 print(os.wait()[1])
-resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28, -1))
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28,) * 2)
 try:
     scene.occupancy(np.broadcast_to(0.0, (10**8, 3)))
 except dc.DepthcastError as error:
