@@ -57,21 +57,23 @@ def cells(clouds: Sequence[Cloud], grid: Camera, points: int = POINTS) -> tuple[
     return np.minimum(filled, 1), np.where(hits > 0, total_m / np.maximum(hits, 1), np.inf)
 
 
-def seen_worth(clouds: Sequence[Cloud], grid: Camera, points: int = POINTS) -> np.ndarray:
+def seen_worth(
+    clouds: Sequence[Cloud], grid: Camera, points: int = POINTS, half_rad: float = _HALF_WORTH_RAD
+) -> np.ndarray:
     """(clouds, cells) worth of what each has measured of the surface nearest the query."""
     filled, depths_m = cells(clouds, grid, points)
     front_m = np.where(filled > 0.5 * filled.max(0), depths_m, np.inf).min(0)
     front_m[np.isinf(front_m)] = clouds[0].median_depth_m
     poses = np.array([cloud.world_from_camera for cloud in clouds])
-    return filled * (depths_m < 1.3 * front_m) * worth(poses, grid, cell_points(grid, front_m))
+    return filled * (depths_m < 1.3 * front_m) * worth(poses, grid, cell_points(grid, front_m), half_rad)
 
 
-def worth(poses: np.ndarray, grid: Camera, points_m: np.ndarray) -> np.ndarray:
+def worth(poses: np.ndarray, grid: Camera, points_m: np.ndarray, half_rad: float = _HALF_WORTH_RAD) -> np.ndarray:
     """A view is worth less from another direction, and much less from further off, where sensors err most."""
     places_m, ranges_m = poses[:, :3, 3], np.linalg.norm(points_m - centre(grid), axis=1)
     angles_rad = np.linalg.norm(places_m - centre(grid), axis=1)[:, None] / ranges_m
     nearness = ranges_m / np.maximum(cdist(places_m, points_m), ranges_m)
-    return nearness**3 / (1 + (angles_rad / _HALF_WORTH_RAD) ** 2)
+    return nearness**3 / (1 + (angles_rad / half_rad) ** 2)
 
 
 def cell_points(grid: Camera, depths_m: np.ndarray) -> np.ndarray:

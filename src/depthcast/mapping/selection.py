@@ -13,6 +13,8 @@ from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.mapping.coverage import GRID, POINTS, Cloud, cover, seen_worth, viewpoints
 
 _PRIOR_ERROR = 0.01
+# Narrower than for choosing frames to fit: `auto` fills a hole better than a view from the side does.
+_HALF_WORTH_RAD = 0.12
 _CLOUDS: WeakKeyDictionary[View, Cloud] = WeakKeyDictionary()
 
 
@@ -32,7 +34,8 @@ def best_views(views: Sequence[View], query: Camera, count: int) -> list[View]:
     left = np.argsort(cdist(places[:1], places[1:])[0], kind="stable")  # so that a tie goes to the nearer
     for size, points, most in (((4, 3), 64, 3 * count), (GRID, POINTS, count)):  # a rough shortlist keeps it quick
         if len(left) > most:
-            left = left[cover(seen_worth([clouds[i] for i in left], resized_camera(query, *size), points), most)]
+            worth = seen_worth([clouds[i] for i in left], resized_camera(query, *size), points, _HALF_WORTH_RAD)
+            left = left[cover(worth, most)]
     return [views[index] for index in sorted(left)]
 
 
