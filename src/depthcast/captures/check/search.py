@@ -17,7 +17,7 @@ from depthcast.captures.check.fitting import Fit, Fitter
 from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
 from depthcast.captures.check.lenses import likely_lenses
 from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.sweep import best_scale
+from depthcast.captures.check.sweep import best_scale, likely_scales
 from depthcast.captures.check.units import is_plausible, likely_units
 from depthcast.captures.poses import AXES, AXES_NAMES, PoseReading, axes_name
 from depthcast.geometry.sampling import evenly
@@ -27,8 +27,9 @@ _SHORTLIST, _STARTS = 10, 4
 _PRICE = 0.97  # on the merit, for each change
 # A part stays if the residuals are this many times as large without it. They are undone in this order.
 _WORTH = {"centre": 1.1, "mount": 1.09, "clock": 1.1, "focal": 1.05}
-_WORTH_OF_SCALE, _WORTH_OF_RESIDUE = 1.05, 1.7
-_BIAS, _WORTH_OF_BIAS = 0.08, 1.3  # sensors and trackers are off in scale by this much, in a usual unit
+_WORTH_OF_RESIDUE = 1.7
+# By how far a scale lies from a usual unit, since sensors and trackers are off by several percent in that unit too.
+_WORTH_OF_SCALE = {0.08: 1.3, 0.2: 1.12, np.inf: 1.05}
 
 Scored = tuple[float, Reading]  # a merit, and what earned it
 
@@ -50,7 +51,12 @@ def best_reading(fitter: Fitter, depth_unit: float, sweeps: bool) -> Fit:
         fits.append(fitter.fitted(replace(fits[-1].reading, ray_power=sample.other_ray_power), fitter.parts, 8))
     best = max(fits, key=priced)
     rivals = [fit for fit in fits if fit is best or fit.merit > 0.95 * best.merit]
-    return max((_simplified(fitter, fit, depth_unit) for fit in rivals), key=priced_in_full)
+    found = max((_simplified(fitter, fit, depth_unit) for fit in rivals), key=priced_in_full)
+    if not sweeps or len(changes(found.reading, sample)) < 3:
+        return found
+    # Too small a scale draws the views together, and so many changes can outdo the right scale on overlap alone.
+    plain = max((_scale_alone(fitter, guess) for guess in guesses), key=priced)
+    return _simplified(fitter, plain, depth_unit) if _is_as_good(plain, found, 1) else found
 
 
 def first_guesses(sample: Sample) -> list[Reading]:
@@ -119,6 +125,12 @@ def _rescaled(fitter: Fitter, fit: Fit) -> Reading:
     return max([fit, *others], key=lambda each: each.merit).reading
 
 
+def _scale_alone(fitter: Fitter, guess: Reading) -> Fit:
+    scales = likely_scales(fitter.sample.comparison, fitter.sample.poses(guess))
+    start = max((fitter.measured(guess.scaled(scale)) for scale in scales), key=lambda each: each.merit)
+    return fitter.fitted(start.reading, {"scale"}, 10)
+
+
 @cache
 def _axes_turns(mirrored: bool) -> np.ndarray:
     return np.array([PoseReading(axes=axes, mirrored=mirrored).stored_from_opencv for axes in AXES])
@@ -149,9 +161,9 @@ def _simplified(fitter: Fitter, fit: Fit, depth_unit: float) -> Fit:
     if is_plausible(median_m):
         candidates.insert(0, fit.reading.with_poses(pose_scale=given.pose_scale))
     for reading in candidates:
-        is_near = abs(np.log(scale_ratio(reading, sample) / scale_ratio(fit.reading, sample))) < _BIAS
+        bias = abs(np.log(scale_ratio(reading, sample) / scale_ratio(fit.reading, sample)))
         simpler = fitter.fitted(reading if "mount" in free else _undone("mount", reading, sample), free - {"scale"}, 4)
-        if _is_as_good(simpler, fit, _WORTH_OF_BIAS if is_near else _WORTH_OF_SCALE):
+        if _is_as_good(simpler, fit, next(worth for most, worth in _WORTH_OF_SCALE.items() if bias < most)):
             break
     return simpler
 
@@ -183,4 +195,5 @@ def _undone(part: str, reading: Reading, sample: Sample) -> Reading:
 
 
 def _is_as_good(simpler: Fit, fit: Fit, worth: float) -> bool:
-    return simpler.error < worth * fit.error and simpler.overlap >= 0.7 * fit.overlap
+    least_overlap = (0.4 if simpler.error < fit.error else 0.7) * fit.overlap
+    return simpler.error < worth * fit.error and simpler.overlap >= least_overlap

@@ -14,7 +14,7 @@ from depthcast.geometry.sampling import evenly
 
 _PAIRS = 101
 # Shares of the points. The sound captures that were tried fall up to 0.15 short of what their noise allows.
-_FAR_BELOW, _WELL_BELOW = 0.27, 0.18
+_FAR_BELOW, _WELL_BELOW, _BELOW = 0.27, 0.18, 0.08
 _LEAST_SHARE = 0.6  # at a tolerance that is widened to the depth's roughness
 
 
@@ -31,7 +31,7 @@ class Alignment:
     def blames_poses(self) -> bool:
         """Whether the frames fit one another, and would agree far better at other poses."""
         is_coarse = self.error > 0.016 and self.error > 2.5 * self.aligned_error
-        return self.aligned_share > 0.7 and (is_coarse or self.share < self.aligned_share - _FAR_BELOW)
+        return self.aligned_share > 0.7 and self.share < self.aligned_share - (_BELOW if is_coarse else _FAR_BELOW)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from depthcast.captures.check.agreement import ENOUGH_OVERLAP
-from depthcast.captures.check.changes import CONVENTIONS, changes, described, scale_ratio
+from depthcast.captures.check.changes import CONVENTIONS, changes, described, mount_offset, scale_ratio
 from depthcast.captures.check.findings import Finding, Level
 from depthcast.captures.check.fitting import Fit, Fitter
 from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
@@ -39,7 +39,8 @@ def judge(sample: Sample, depth_unit: float, sweeps: bool) -> Judgement:
         return Judgement([_misread(standing, given, found, sample, level)], standing, found.reading)
     if faults := _unexplained(standing):
         return Judgement(faults, standing)
-    findings = [_misread(standing, given, found, sample, level)] if level else []
+    shown: Level | None = "undecided" if level and _has_large_mount(found.reading, sample) else level
+    findings = [_misread(standing, given, found, sample, shown)] if shown else []
     if level != "undecided":
         findings += _doubts(fitter, standing, given)
     return Judgement(findings, standing, found.reading if level == "warning" else None)
@@ -78,6 +79,12 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     if is_gross:
         return "undecided" if gain > 1.02 else None
     return "warning" if gain > (1.08 if changed == {"clock"} else 1.3) else None
+
+
+def _has_large_mount(reading: Reading, sample: Sample) -> bool:
+    """Frames that are near each other hardly show it, but it moves the depth at a camera further on."""
+    arm_m, turn_deg = mount_offset(reading, sample)
+    return arm_m > 0.07 * sample.comparison.median_depth_m * reading.depth_factor or turn_deg > 5
 
 
 def _is_rather_drift(fitter: Fitter, standing: Standing, found: Fit) -> bool:
