@@ -13,6 +13,9 @@ from depthcast.captures.check.residuals import UNKNOWNS, Residuals, residuals_of
 _PARTS = {"mount": range(6), "scale": [6], "clock": [7], "drift": range(8, 14), "focal": [14], "centre": [15, 16]}
 _LONGEST_STEPS = np.repeat([0.4, 0.3, 0.5, 0.2, 0.3, 0.4, 0.15], [3, 3, 1, 1, 6, 1, 2])
 _DAMPING = 0.003**2  # what the frames hardly constrain stays put
+# Along a corridor, a mount of metres or a principal point outside the image fits the sensor's bias a little better
+# than the truth. So the residuals count as larger, by a heavy-tailed prior on the arm, the focal length and the centre.
+_USUAL_SIZES, _PRIOR_WEIGHT = np.repeat([np.inf, 0.15, np.inf, 0.4, 0.03], [3, 3, 8, 1, 2]), 0.03
 _POINTS = 12_000
 _TICK_S = 0.01
 
@@ -22,11 +25,16 @@ class Fit:
     reading: Reading
     error: float  # as a share of depth
     overlap: float  # frames' worth of points that are judged, for the average frame
+    oddness: float  # 1 for a reading that changes no number, and more for an unlikely one
+
+    @property
+    def cost(self) -> float:
+        return self.error * self.oddness
 
     @property
     def merit(self) -> float:
         """As with `Agreement.merit`, a reading gains nothing by turning the views apart."""
-        return float(np.log(0.12 / self.error) * self.overlap**0.3)
+        return float(np.log(0.12 / self.cost) * self.overlap**0.3)
 
 
 class Fitter:
@@ -84,7 +92,14 @@ class Fitter:
         poses, K = self.sample.poses(reading), self.sample.K(reading)
         motions = motions_of(poses, self._pairs)
         residuals = residuals_of(self._pixels, self.surfaces, self._pairs, motions, K, reading.ray_power, inlier)
-        return Fit(reading, residuals.error, residuals.judged.sum() / len(poses)), residuals, poses
+        oddness = np.prod(1 + (self._departures(reading) / _USUAL_SIZES) ** 2) ** _PRIOR_WEIGHT
+        return Fit(reading, residuals.error, residuals.judged.sum() / len(poses), float(oddness)), residuals, poses
+
+    def _departures(self, reading: Reading) -> np.ndarray:
+        """From the given reading, as a step, for the parts that have a prior."""
+        mount, size_m = reading.poses.mount, self.sample.comparison.median_depth_m * reading.depth_factor
+        arm_m = (mount - self.sample.given.poses.mount)[:3, 3] @ (mount @ reading.poses.stored_from_opencv)[:3, :3]
+        return np.r_[np.zeros(3), arm_m / size_m, np.zeros(8), reading.log_focal, reading.centre]
 
     def _step(self, reading: Reading, residuals: Residuals, poses: np.ndarray, free: list[int]) -> np.ndarray:
         # How each camera moves in its own frame with the mount, the scale, the clock and the drift.
@@ -105,9 +120,11 @@ class Fitter:
         jacobians = jacobians[..., free]
         stacked = jacobians.reshape(-1, len(free)).T
         hessian = stacked @ (residuals.hessians @ jacobians).reshape(-1, len(free))
-        hessian += _DAMPING * residuals.judged.sum() * self._pixels.shape[1] * np.eye(len(free))
+        points, departures = residuals.judged.sum() * self._pixels.shape[1], self._departures(reading)[free]
+        pulls = 2 * _PRIOR_WEIGHT * points * residuals.error**2 / (_USUAL_SIZES[free] ** 2 + departures**2)
+        hessian += np.diag(_DAMPING * points + pulls)
         step = np.zeros(len(_LONGEST_STEPS))
-        step[free] = -np.linalg.solve(hessian, stacked @ residuals.gradients.ravel())
+        step[free] = -np.linalg.solve(hessian, stacked @ residuals.gradients.ravel() + pulls * departures)
         return step / max(1, np.abs(step / _LONGEST_STEPS).max())
 
     def _velocities(self, reading: Reading, poses: np.ndarray) -> np.ndarray:

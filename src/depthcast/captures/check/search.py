@@ -26,7 +26,7 @@ _CLOCK_OFFSETS_S = np.outer(np.geomspace(0.15, 3, 12), (1, -1)).ravel()
 _SHORTLIST, _STARTS = 10, 4
 _PRICE = 0.97  # on the merit, for each change
 # A part stays if the residuals are this many times as large without it. They are undone in this order.
-_WORTH = {"centre": 1.1, "mount": 1.09, "clock": 1.1, "focal": 1.05}
+_WORTH = {"centre": 1.07, "mount": 1.06, "clock": 1.1, "focal": 1.05}
 _WORTH_OF_RESIDUE = 1.7
 # By how far a scale lies from a usual unit, since sensors and trackers are off by several percent in that unit too.
 _WORTH_OF_SCALE = {0.08: 1.3, 0.2: 1.12, np.inf: 1.05}
@@ -175,12 +175,13 @@ def chance_gain(sample: Sample, change_count: int = 1) -> float:
 
 def _is_residue(part: str, reading: Reading, sample: Sample) -> bool:
     """Whether this is no more than most calibrations leave, beside a plain fault whose cure it would only clutter."""
-    is_plain = {*changes(reading, sample)} & {*CONVENTIONS, "ray", "lens"}
+    is_plain = {*changes(reading, sample)} & {*CONVENTIONS, "ray", "lens"} or abs(reading.clock_s) > 0.1
     if not is_plain and max(abs(np.log(scale_ratio(reading, sample))), abs(reading.log_focal)) < np.log(1.3):
         return False
     arm, turn_deg = mount_offset(reading, sample)
     is_small = arm < 0.1 * sample.comparison.median_depth_m * reading.depth_factor and turn_deg < 4
-    return {"mount": is_small, "clock": abs(reading.clock_s) < 0.015}.get(part, False)
+    is_slight = {"clock": abs(reading.clock_s) < 0.015, "focal": abs(reading.log_focal) < 0.06}
+    return (is_slight | {"mount": is_small}).get(part, False)
 
 
 def _undone(part: str, reading: Reading, sample: Sample) -> Reading:
@@ -195,5 +196,5 @@ def _undone(part: str, reading: Reading, sample: Sample) -> Reading:
 
 
 def _is_as_good(simpler: Fit, fit: Fit, worth: float) -> bool:
-    least_overlap = (0.4 if simpler.error < fit.error else 0.7) * fit.overlap
-    return simpler.error < worth * fit.error and simpler.overlap >= least_overlap
+    least_overlap = (0.4 if simpler.cost < fit.cost else 0.7) * fit.overlap
+    return simpler.cost < worth * fit.cost and simpler.overlap >= least_overlap

@@ -70,7 +70,7 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     if given.overlap < 0.25 * found.overlap:  # the given residuals are too few to compare with
         is_sure = frames > 3 and found.overlap > 1 and found.error < (0.015 if frames > 7 else 0.007)
         return "fail" if is_sure and (given.overlap < 0.2 or given.error > 1.3 * found.error) else "undecided"
-    gain = given.error / found.error / chance_gain(sample, len(changed))
+    gain = given.error / found.cost / chance_gain(sample, len(changed))
     is_gross = bool(changed & {*CONVENTIONS, "ray", "lens"})
     is_gross |= max(abs(np.log(scale_ratio(reading, sample))), abs(reading.log_focal)) > np.log(1.2)
     is_harmful = given.error**2 - found.error**2 > _HARMFUL_ERROR**2
