@@ -143,7 +143,8 @@ def _tried(report: Report, proposal: Proposal, reader: dict[str, Any]) -> Cure |
             return None
         after, proposal = _examined(mended, reader | options, sweeps=False)
     if after.verdict == "failed":
-        return _tried_new_poses(after, options)
+        was_doubtful = any((each.kind, each.level) == ("misread", "undecided") for each in report.findings)
+        return _tried_new_poses(report, {}) if was_doubtful else _tried_new_poses(after, options)
     if not options or len(after.capture) < len(report.capture) / 2:
         return None
     outcome = f"the median depth is {after.median_depth_m:.3g} m"
@@ -176,6 +177,6 @@ def _tried_new_poses(report: Report, options: dict[str, Any]) -> Cure | None:
             outcome = (
                 f"Tried on {len(indices)} frames, {standing.agreement.share:.0%} of their shared points then agree."
             )
-            caveat = " The stored poses are set aside, so nothing confirms the depth's unit." * (mode == "tracked")
+            caveat = f" New poses fit depth in any unit, so check that its median is {report.median_depth_m:.3g} m."
             return Cure(options | {"poses": mode}, outcome + caveat)
     return None

@@ -38,6 +38,8 @@ def judge(sample: Sample, depth_unit: float, sweeps: bool) -> Judgement:
     if level == "fail":
         return Judgement([_misread(standing, given, found, sample, level)], standing, found.reading)
     if faults := _unexplained(standing):
+        if level == "undecided":  # trying it will tell
+            return Judgement([*faults, _misread(standing, given, found, sample, level)], standing, found.reading)
         return Judgement(faults, standing)
     shown: Level | None = "undecided" if level and _has_large_mount(found.reading, sample) else level
     findings = [_misread(standing, given, found, sample, shown)] if shown else []
@@ -68,7 +70,8 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     if found.error > _GOOD_ERROR or found.overlap < 2 * ENOUGH_OVERLAP:
         return None
     if given.overlap < 0.25 * found.overlap:  # the given residuals are too few to compare with
-        is_sure = frames > 3 and found.overlap > 1 and found.error < (0.015 if frames > 7 else 0.007)
+        most_error = 0.007 if frames <= 7 else 0.015 if found.overlap < 2 else _GOOD_ERROR
+        is_sure = frames > 3 and found.overlap > 1 and found.error < most_error
         return "fail" if is_sure and (given.overlap < 0.2 or given.error > 1.3 * found.error) else "undecided"
     gain = given.error / found.cost / chance_gain(sample, len(changed))
     is_gross = bool(changed & {*CONVENTIONS, "ray", "lens"})
@@ -119,15 +122,16 @@ def _unexplained(standing: Standing) -> list[Finding]:
             message = (
                 f"The poses drift: {which} agree on {alignment.share:.0%} of their shared points, but on "
                 f"{alignment.aligned_share:.0%} once each pair is aligned on its own. No convention, scale, mounting "
-                "or clock offset explains that."
+                "or clock offset clearly explains that."
             )
             return [Finding("drift", message, "fail")]
     if not standing.is_far_below:
         return []
     message = (
         f"The views disagree: {standing.agreement.share:.0%} of the points that they share agree, far fewer than the "
-        "depth's noise explains, and no other scale, convention, mounting, clock or lens mends that. Check that each "
-        "pose belongs to its depth image, that the depth is metric and undistorted, and that the scene held still."
+        "depth's noise explains, and no other scale, convention, mounting, clock or lens clearly mends that. Check "
+        "that each pose belongs to its depth image, that the depth is metric and undistorted, and that the scene held "
+        "still."
     )
     return [Finding("disagreement", message, "fail")]
 
