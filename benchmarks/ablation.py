@@ -17,14 +17,12 @@ from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.outputs import outputs_of
 from depthcast.methods.auto.predictor import working_surfels
-from depthcast.methods.published.exact import reproject
 
 
 def stages(state, sources, camera):
     features = Features(candidates_at(sources, camera))
     outputs, base_m = outputs_of(state.model(features), features), 1 / features.at.base
     return {
-        "`reproject`": reproject(state.views, camera).depth_m,
         "Surfels, and the consensus of the views": base_m * np.exp(features["harmonic"]),
         "Slopes and planes in holes": base_m,
         "The network": base_m * np.exp(outputs[0].reshape(base_m.shape)),
@@ -36,11 +34,13 @@ def stages(state, sources, camera):
 def scores(path):
     capture, errors = dc.load(path), defaultdict(list)
     for episode in json.loads((path / "episodes.json").read_text())["episodes"]:
-        state = dc.fit([capture[index] for index in episode["inputs"]])._state
+        inputs = [capture[index] for index in episode["inputs"]]
+        plain, state = dc.fit(inputs, method="reproject"), dc.fit(inputs)._state
         sources = [working_surfels(view) for view in state.views]
         for query in (capture[index] for index in episode["ahead"] + episode["between"]):
             valid = query.depth > 0
-            for name, depth_m in stages(state, sources, query.camera).items():
+            depths_m = {"`reproject`": plain.predict(query.camera).depth} | stages(state, sources, query.camera)
+            for name, depth_m in depths_m.items():
                 errors[name].append(np.abs(depth_m[valid] / query.depth[valid] - 1).mean())
     return {name: np.mean(values) for name, values in errors.items()}
 

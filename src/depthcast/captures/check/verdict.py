@@ -41,7 +41,7 @@ def judge(sample: Sample, depth_unit: float, sweeps: bool) -> Judgement:
         if level == "undecided":  # trying it will tell
             return Judgement([*faults, _misread(standing, given, found, sample, level)], standing, found.reading)
         return Judgement(faults, standing)
-    shown: Level | None = "undecided" if level and _has_large_mount(found.reading, sample) else level
+    shown: Level | None = "undecided" if level and _is_large(found.reading, sample) else level
     findings = [_misread(standing, given, found, sample, shown)] if shown else []
     if level != "undecided":
         findings += _doubts(fitter, standing, given)
@@ -77,6 +77,8 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     is_gross = bool(changed & {*CONVENTIONS, "ray", "lens"})
     is_gross |= max(abs(np.log(scale_ratio(reading, sample))), abs(reading.log_focal)) > np.log(1.2)
     is_harmful = given.error**2 - found.error**2 > _HARMFUL_ERROR**2
+    if changed >= {"mount", "focal"}:  # a camera further back with a longer lens sees nearly the same
+        gain /= 1.15
     if gain > (1.15 if is_gross else 1.35 if is_harmful else 1.5 if changed == {"clock"} else 2.2):
         return "fail"
     if is_gross:
@@ -84,10 +86,11 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
     return "warning" if gain > (1.08 if changed == {"clock"} else 1.3) else None
 
 
-def _has_large_mount(reading: Reading, sample: Sample) -> bool:
-    """Frames that are near each other hardly show it, but it moves the depth at a camera further on."""
+def _is_large(reading: Reading, sample: Sample) -> bool:
+    """Nearby frames hardly show such a mount or lens, but it moves the depth at a camera further on."""
     arm_m, turn_deg = mount_offset(reading, sample)
-    return arm_m > 0.07 * sample.comparison.median_depth_m * reading.depth_factor or turn_deg > 5
+    is_long = arm_m > 0.07 * sample.comparison.median_depth_m * reading.depth_factor
+    return is_long or turn_deg > 5 or abs(reading.log_focal) > 0.08
 
 
 def _is_rather_drift(fitter: Fitter, standing: Standing, found: Fit) -> bool:
