@@ -17,6 +17,7 @@ from depthcast.captures.check.units import is_plausible, likely_units
 _GOOD_ERROR = 0.02  # as a share of depth. A reading that leaves more is no explanation.
 _HARMFUL_ERROR = 0.01  # what a small fault must add to the residuals to fail the check
 _TELLING = 1.06  # a rival reading is ruled out if its residuals are this many times as large
+_LARGE_LOG_FOCAL = 0.08  # more than a calibration leaves
 _NO_OVERLAP = Finding("no-overlap", "The frames overlap too little to tell whether their poses are right.", "undecided")
 
 
@@ -83,14 +84,15 @@ def _seriousness(given: Fit, found: Fit, sample: Sample) -> Level | None:
         return "fail"
     if is_gross:
         return "undecided" if gain > 1.02 else None
-    return "warning" if gain > (1.08 if changed == {"clock"} else 1.3) else None
+    shows_faintly = changed == {"clock"} or abs(reading.log_focal) > _LARGE_LOG_FOCAL
+    return "warning" if gain > (1.08 if shows_faintly else 1.3) else None
 
 
 def _is_large(reading: Reading, sample: Sample) -> bool:
     """Nearby frames hardly show such a mount or lens, but it moves the depth at a camera further on."""
     arm_m, turn_deg = mount_offset(reading, sample)
     is_long = arm_m > 0.07 * sample.comparison.median_depth_m * reading.depth_factor
-    return is_long or turn_deg > 5 or abs(reading.log_focal) > 0.08
+    return is_long or turn_deg > 5 or abs(reading.log_focal) > _LARGE_LOG_FOCAL
 
 
 def _is_rather_drift(fitter: Fitter, standing: Standing, found: Fit) -> bool:
