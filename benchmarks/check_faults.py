@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from faults import HARMFUL, RESTORED, checked, sound_files, spoiled, trial
 
-from depthcast.captures.check.options import as_flags
+from depthcast.check.options import as_flags
 
 
 def main():

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import depthcast as dc
-from depthcast.captures.check.capture import check_capture
+from depthcast.check.capture import check_capture
 from depthcast.synthetic.capture import FRAME_RATE_HZ, GeneratedCapture
 
 MARGIN = 8  # poses before the first frame and after the last, as a tracker that was started first gives

@@ -29,9 +29,9 @@ def check(
     Where an option mends the fault, it is tried and then printed. Exits with 1 if the check fails, and
     with 0 if it passes or cannot decide.
     """
-    from depthcast.captures.check.capture import check_capture
-    from depthcast.captures.check.picture import path_as_png
-    from depthcast.captures.check.text import report_text
+    from depthcast.check.capture import check_capture
+    from depthcast.check.picture import path_as_png
+    from depthcast.check.text import report_text
     from depthcast.export.folder import require_free_file
     from depthcast.support.atomic import write_bytes
 

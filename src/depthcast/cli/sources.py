@@ -9,9 +9,9 @@ from typing import Any
 import typer
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.quick import capture_warnings
 from depthcast.captures.choose import choose_for_capture
 from depthcast.captures.io.entries import ARCHIVE_SUFFIXES
+from depthcast.check.quick import capture_warnings
 from depthcast.cli.fit_options import INPUTS_A_SCENE
 from depthcast.cli.parsing import checked_indices, flag_of, parse_inputs
 from depthcast.cli.reader_options import open_capture

@@ -13,7 +13,7 @@ import numpy as np
 
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.quick import capture_warnings
+from depthcast.check.quick import capture_warnings
 from depthcast.export import clean_folder
 from depthcast.export.clean_frame import write_cleaned
 from depthcast.export.dataset import write_transforms

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.quick import capture_warnings
 from depthcast.captures.choose import plan_path
+from depthcast.check.quick import capture_warnings
 from depthcast.export.comparison import compare
 from depthcast.export.folder import RECORD_NAME
 from depthcast.export.images import INTERVAL_LEVEL, MAX_PNG_MM, folder_names, write_prediction

@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
-from depthcast.captures.check.picture import plan_axes
 from depthcast.captures.reposing import ReposedCapture
+from depthcast.check.picture import plan_axes
 from depthcast.geometry.camera import world_points
 from depthcast.geometry.sampling import evenly
 

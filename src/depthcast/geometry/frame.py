@@ -25,6 +25,8 @@ class Frame:
         confidence: (H, W) sensor confidence: floats in [0, 1], or ARKit's integer levels 0, 1 and 2.
             Stored as float32 in [0, 1].
         color_camera: The camera of the colour image, where it does not share the depth image's field of view.
+        sensor: Which camera of a rig took it.
+        up: The direction in the world that is against gravity, where the recording knows it. Stored at unit length.
         notes: What a user should know about this frame, such as which values were counted as missing.
     """
 
@@ -35,12 +37,18 @@ class Frame:
     timestamp: float | None = None
     confidence: np.ndarray | None = None
     color_camera: Camera | None = None
+    sensor: str | None = None
+    up: tuple[float, float, float] | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
             if not isinstance(self.camera, Camera) or not isinstance(self.color_camera, Camera | None):
                 raise InputError("camera and color_camera must be depthcast.Camera objects.")
+            if not isinstance(self.sensor, str | None):
+                raise InputError(f"sensor is {self.sensor!r}. Name the camera with a string, such as 'rear'.")
+            if self.up is not None:
+                object.__setattr__(self, "up", _direction(_numbers(self.up, "up")))
             for field, check in (("depth", _depth), ("color", _color), ("confidence", _confidence)):
                 if (value := getattr(self, field)) is not None:
                     array = check(_numbers(value, field), self)
@@ -60,6 +68,12 @@ def _numbers(value: Any, field: str) -> np.ndarray:
     if array.dtype.kind not in "buif":
         raise InputError(f"{field} is not an array of numbers. Pass a NumPy array.")
     return array
+
+
+def _direction(array: np.ndarray) -> tuple[float, ...]:
+    if array.shape != (3,) or not 0 < (length := np.linalg.norm(array)) < np.inf:
+        raise InputError(f"up is {array.tolist()}. Give a direction in the world, such as (0, 0, 1).")
+    return tuple((array / length).tolist())
 
 
 def _require_shape(array: np.ndarray, field: str, camera: Camera) -> None:

@@ -33,6 +33,8 @@ class View:
     name: str | None = None
     timestamp: float | None = None
     photo: Photo | None = None  # where the frame's was larger than `color`
+    sensor: str | None = None
+    up: tuple[float, float, float] | None = None
 
 
 def view_of(frame: Frame, size: tuple[int, int] | None = None) -> View:
@@ -41,7 +43,8 @@ def view_of(frame: Frame, size: tuple[int, int] | None = None) -> View:
     shape = (camera.height, camera.width)
     depth_m = np.zeros(shape, np.float32) if frame.depth is None else resized_depth(frame.depth, shape)
     confidence = None if frame.confidence is None else _nearest(frame.confidence, shape)
-    return View(camera, depth_m, _registered_color(frame, camera, depth_m), confidence, frame.name, frame.timestamp)
+    color = _registered_color(frame, camera, depth_m)
+    return View(camera, depth_m, color, confidence, frame.name, frame.timestamp, sensor=frame.sensor, up=frame.up)
 
 
 def with_photo(view: View, frame: Frame) -> View:
@@ -65,7 +68,8 @@ def resized_view(view: View, size: tuple[int, int]) -> View:
     if size == (view.camera.width, view.camera.height):
         return view
     frame = Frame(camera=view.camera, depth=view.depth_m, color=view.color, confidence=view.confidence)
-    return replace(view_of(frame, size), name=view.name, timestamp=view.timestamp, photo=view.photo)
+    small = view_of(frame, size)
+    return replace(view, camera=small.camera, depth_m=small.depth_m, color=small.color, confidence=small.confidence)
 
 
 def median_depth_m(views: Sequence[View]) -> float:

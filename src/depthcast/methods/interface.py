@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from depthcast.captures.check.diagnosis import quick_warnings
-from depthcast.captures.check.findings import listed
+from depthcast.check.diagnosis import quick_warnings
+from depthcast.check.findings import listed
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View

@@ -10,12 +10,12 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import depthcast as dc
-from depthcast.captures.check.diagnosis import quick_warnings
-from depthcast.captures.check.fitting import Fitter
-from depthcast.captures.check.quick import capture_warnings
-from depthcast.captures.check.residuals import residuals_of
-from depthcast.captures.check.sampling import read_depths, sample_of
 from depthcast.captures.poses import AXES, PoseReading
+from depthcast.check.diagnosis import quick_warnings
+from depthcast.check.fitting import Fitter
+from depthcast.check.quick import capture_warnings
+from depthcast.check.residuals import residuals_of
+from depthcast.check.sampling import read_depths, sample_of
 from depthcast.geometry.rigid import pose_of
 
 OPENCV_FROM_ROBOT = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]])  # x forward, y left, z up

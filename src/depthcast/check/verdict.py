@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from depthcast.captures.check.agreement import ENOUGH_OVERLAP
-from depthcast.captures.check.changes import CONVENTIONS, changes, described, mount_offset, scale_ratio
-from depthcast.captures.check.findings import Finding, Level
-from depthcast.captures.check.fitting import Fit, Fitter
-from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
-from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.search import best_reading, chance_gain, first_guesses
-from depthcast.captures.check.standing import Standing, standing_of
-from depthcast.captures.check.units import is_plausible, likely_units
+from depthcast.check.agreement import ENOUGH_OVERLAP
+from depthcast.check.changes import CONVENTIONS, changes, described, mount_offset, scale_ratio
+from depthcast.check.findings import Finding, Level
+from depthcast.check.fitting import Fit, Fitter
+from depthcast.check.flatness import CLEARLY_FLATTER, flattening
+from depthcast.check.model import Reading, Sample
+from depthcast.check.search import best_reading, chance_gain, first_guesses
+from depthcast.check.standing import Standing, standing_of
+from depthcast.check.units import is_plausible, likely_units
 
 _GOOD_ERROR = 0.02  # as a share of depth. A reading that leaves more is no explanation.
 _HARMFUL_ERROR = 0.01  # what a small fault must add to the residuals to fail the check

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from depthcast.captures.check.model import Reading, Sample
 from depthcast.captures.poses import AXES_NAMES
+from depthcast.check.model import Reading, Sample
 from depthcast.geometry.rigid import invert_pose
 
 CONVENTIONS = ("pose_direction", "quaternion_order", "axes")

@@ -11,15 +11,15 @@ from functools import cache
 
 import numpy as np
 
-from depthcast.captures.check.agreement import Comparison, pairs_apart
-from depthcast.captures.check.changes import CONVENTIONS, changes, mount_offset, scale_ratio
-from depthcast.captures.check.fitting import Fit, Fitter
-from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
-from depthcast.captures.check.lenses import likely_lenses
-from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.sweep import best_scale, likely_scales
-from depthcast.captures.check.units import is_plausible, likely_units
 from depthcast.captures.poses import AXES, AXES_NAMES, PoseReading, axes_name
+from depthcast.check.agreement import Comparison, pairs_apart
+from depthcast.check.changes import CONVENTIONS, changes, mount_offset, scale_ratio
+from depthcast.check.fitting import Fit, Fitter
+from depthcast.check.flatness import CLEARLY_FLATTER, flattening
+from depthcast.check.lenses import likely_lenses
+from depthcast.check.model import Reading, Sample
+from depthcast.check.sweep import best_scale, likely_scales
+from depthcast.check.units import is_plausible, likely_units
 from depthcast.geometry.sampling import evenly
 
 _CLOCK_OFFSETS_S = np.outer(np.geomspace(0.15, 3, 12), (1, -1)).ravel()

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.changes import CONVENTIONS, changes
-from depthcast.captures.check.model import Reading, Sample
 from depthcast.captures.options import DEPTH_UNITS, flag
+from depthcast.check.changes import CONVENTIONS, changes
+from depthcast.check.model import Reading, Sample
 from depthcast.geometry.rigid import values_of_pose
 
 

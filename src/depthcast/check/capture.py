@@ -8,17 +8,17 @@ import numpy as np
 
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
-from depthcast.captures.check import findings
-from depthcast.captures.check.changes import scale_ratio
-from depthcast.captures.check.findings import Finding, listed
-from depthcast.captures.check.fitting import Fitter
-from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.noise import codes_among
-from depthcast.captures.check.options import as_flags, mending_options
-from depthcast.captures.check.report import Cure, Report
-from depthcast.captures.check.sampling import Depths, read_depths, runs_of, sample_of, with_revisits
-from depthcast.captures.check.standing import standing_of
-from depthcast.captures.check.verdict import judge, judge_one
+from depthcast.check import findings
+from depthcast.check.changes import scale_ratio
+from depthcast.check.findings import Finding, listed
+from depthcast.check.fitting import Fitter
+from depthcast.check.model import Reading, Sample
+from depthcast.check.noise import codes_among
+from depthcast.check.options import as_flags, mending_options
+from depthcast.check.report import Cure, Report
+from depthcast.check.sampling import Depths, read_depths, runs_of, sample_of, with_revisits
+from depthcast.check.standing import standing_of
+from depthcast.check.verdict import judge, judge_one
 from depthcast.geometry.sampling import evenly
 from depthcast.support.errors import DepthcastError
 

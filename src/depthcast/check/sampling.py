@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.agreement import Thumbnail, thumbnail
-from depthcast.captures.check.model import Reading, Sample
+from depthcast.check.agreement import Thumbnail, thumbnail
+from depthcast.check.model import Reading, Sample
 from depthcast.geometry.sampling import evenly
 from depthcast.support.errors import DepthcastError
 

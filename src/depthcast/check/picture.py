@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
-from depthcast.captures.check.findings import stray_frames
-from depthcast.captures.check.report import Report
+from depthcast.check.findings import stray_frames
+from depthcast.check.report import Report
 
 _ARROWS = ">^<v"
 

@@ -11,9 +11,9 @@ from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
 
 import depthcast as dc
-from depthcast.captures.check.diagnosis import quick_warnings
-from depthcast.captures.check.picture import plan_axes
-from depthcast.captures.check.quick import capture_warnings
+from depthcast.check.diagnosis import quick_warnings
+from depthcast.check.picture import plan_axes
+from depthcast.check.quick import capture_warnings
 from depthcast.synthetic.capture import GeneratedCapture
 from depthcast.synthetic.sensors import SENSORS
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from depthcast.captures.check.agreement import motions_of, pairs_apart
-from depthcast.captures.check.model import Reading, Sample, pose_of_twist
-from depthcast.captures.check.residuals import UNKNOWNS, Residuals, residuals_of, surfaces_of
+from depthcast.check.agreement import motions_of, pairs_apart
+from depthcast.check.model import Reading, Sample, pose_of_twist
+from depthcast.check.residuals import UNKNOWNS, Residuals, residuals_of, surfaces_of
 
 # Where each part stands in a step.
 _PARTS = {"mount": range(6), "scale": [6], "clock": [7], "drift": range(8, 14), "focal": [14], "centre": [15, 16]}

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from depthcast.captures.check.agreement import Thumbnail
-from depthcast.captures.check.lenses import is_outside
-from depthcast.captures.check.model import Sample
-from depthcast.captures.check.units import is_plausible
+from depthcast.check.agreement import Thumbnail
+from depthcast.check.lenses import is_outside
+from depthcast.check.model import Sample
+from depthcast.check.units import is_plausible
 
 Level = Literal["warning", "undecided", "fail"]
 

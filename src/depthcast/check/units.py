@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from depthcast.captures.check.model import Reading
+from depthcast.check.model import Reading
 
 PLAUSIBLE_MEDIAN_M = (0.02, 300.0)
 # Each with how unlikely it is. After the metric ones: TUM, RealSense D405 and L515, Replica, KITTI, micrometres.

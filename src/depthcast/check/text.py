@@ -9,10 +9,10 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.findings import listed
-from depthcast.captures.check.options import as_flags
-from depthcast.captures.check.picture import path_as_text
-from depthcast.captures.check.report import Report
+from depthcast.check.findings import listed
+from depthcast.check.options import as_flags
+from depthcast.check.picture import path_as_text
+from depthcast.check.report import Report
 
 _WIDTH = 100
 _WRAPPER = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)

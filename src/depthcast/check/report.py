@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check.agreement import Thumbnail
-from depthcast.captures.check.findings import Finding
-from depthcast.captures.check.options import as_arguments
-from depthcast.captures.check.standing import Standing
+from depthcast.check.agreement import Thumbnail
+from depthcast.check.findings import Finding
+from depthcast.check.options import as_arguments
+from depthcast.check.standing import Standing
 
 JSON_VERSION = 1
 

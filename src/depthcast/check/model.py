@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from depthcast.captures.check.agreement import Comparison, Thumbnail
 from depthcast.captures.poses import PoseReading, Trajectory
+from depthcast.check.agreement import Comparison, Thumbnail
 from depthcast.geometry.rigid import pose_of
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from depthcast.captures.check import findings
-from depthcast.captures.check.agreement import ENOUGH_OVERLAP, Agreement, thumbnail
-from depthcast.captures.check.changes import changes, described
-from depthcast.captures.check.flatness import CLEARLY_FLATTER, flattening
-from depthcast.captures.check.model import Reading, Sample
-from depthcast.captures.check.noise import noise_tolerance
-from depthcast.captures.check.sweep import best_scale
+from depthcast.check import findings
+from depthcast.check.agreement import ENOUGH_OVERLAP, Agreement, thumbnail
+from depthcast.check.changes import changes, described
+from depthcast.check.flatness import CLEARLY_FLATTER, flattening
+from depthcast.check.model import Reading, Sample
+from depthcast.check.noise import noise_tolerance
+from depthcast.check.sweep import best_scale
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.sampling import evenly
 

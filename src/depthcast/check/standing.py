@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from depthcast.captures.check.agreement import ENOUGH_OVERLAP, Agreement, motions_of, pairs_apart
-from depthcast.captures.check.fitting import Fitter
-from depthcast.captures.check.noise import noise_tolerance
+from depthcast.check.agreement import ENOUGH_OVERLAP, Agreement, motions_of, pairs_apart
+from depthcast.check.fitting import Fitter
+from depthcast.check.noise import noise_tolerance
 from depthcast.geometry.sampling import evenly
 
 _PAIRS = 101

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depthcast.captures.check.agreement import Thumbnail
+from depthcast.check.agreement import Thumbnail
 from depthcast.geometry.visibility import SAME_SURFACE
 
 

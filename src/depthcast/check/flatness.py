@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from depthcast.captures.check.model import Reading, Sample
+from depthcast.check.model import Reading, Sample
 from depthcast.geometry.sampling import evenly
 
 _REACH = 0.22  # between three pixels in a line, in focal lengths. The wrong kind of depth bends that line by 4%.

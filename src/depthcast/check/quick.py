@@ -1,9 +1,9 @@
 """What a command says first about the capture that it was given."""
 
 from depthcast.captures.capture import Capture
-from depthcast.captures.check import findings
-from depthcast.captures.check.noise import codes_among
-from depthcast.captures.check.sampling import read_depths, runs_of, sample_of
+from depthcast.check import findings
+from depthcast.check.noise import codes_among
+from depthcast.check.sampling import read_depths, runs_of, sample_of
 
 _RUNS, _RUN_LENGTH = 2, 8
 _SURELY_SOUND = 0.8  # with this share agreeing, no noise is so low that the capture is far below it
@@ -19,8 +19,8 @@ def capture_warnings(capture: Capture) -> list[str]:
     if codes_m := codes_among(sample.thumbnails):
         messages.insert(0, f"{findings.codes(codes_m).message} `depthcast check` names the option that mends it.")
     if sample.comparison.under(sample.poses(sample.given)).share < _SURELY_SOUND:
-        from depthcast.captures.check.fitting import Fitter
-        from depthcast.captures.check.standing import standing_of
+        from depthcast.check.fitting import Fitter
+        from depthcast.check.standing import standing_of
 
         if (standing := standing_of(Fitter(sample))).is_far_below:
             messages.insert(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from depthcast.captures.check.agreement import SIDE_PX, Thumbnail, padded
+from depthcast.check.agreement import SIDE_PX, Thumbnail, padded
 from depthcast.geometry.visibility import HIDDEN, sight
 from depthcast.support.compiling import inlined, kernel
 

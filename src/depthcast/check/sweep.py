@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from depthcast.captures.check.agreement import Comparison
+from depthcast.check.agreement import Comparison
 
 # The distance between neighbouring cameras over the median depth: every ratio that a usable capture can have.
 _BASELINES = np.geomspace(0.002, 2.0, 18)
