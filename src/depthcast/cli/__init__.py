@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from depthcast.cli import check, clean, demo, evaluate, export, fit, gpu, predict, study, track, train, view
+from depthcast.cli.parsing import GroupedHelp
 from depthcast.support.errors import DepthcastError
 from depthcast.support.limits import within_memory
 from depthcast.version import __version__
@@ -23,7 +24,7 @@ for _command in (
     evaluate.evaluate,
     gpu.check_gpu,
 ):
-    app.command()(_command)
+    app.command(cls=GroupedHelp)(_command)
 app.add_typer(study.app, name="study")
 app.add_typer(train.app, name="train")
 

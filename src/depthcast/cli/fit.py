@@ -9,6 +9,7 @@ from depthcast.cli.fit_options import SceneInputCount, with_fit_options
 from depthcast.cli.parsing import Inputs, Overwrite, indices_text
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted
+from depthcast.support.errors import InputError
 
 
 @with_reader_options
@@ -33,10 +34,12 @@ def fit(
 
     require_free_file(out, overwrite, capture)
 
-    from depthcast.cli.sources import fit_capture
+    from depthcast.cli.sources import LazySource
 
-    fitted = fit_capture(capture, inputs, input_count, settings, reader)
+    fitted = LazySource(capture, inputs, input_count, settings, reader)
+    if fitted.capture is None:
+        raise InputError(f"{capture} is not a capture, and a scene is fitted already. Pass a capture's folder or file.")
     fitted.scene.save(out, overwrite=overwrite)
-    info, indices = fitted.scene.info, fitted.inputs
+    info, indices = fitted.scene.info, fitted.indices(settings)
     print(f"Fitted {counted(len(indices), 'frame')} with {info['settings']['method']}: {indices_text(indices)}")
     print(f"Wrote {out}, which holds {counted(len(info['frames']), 'keyframe')}")

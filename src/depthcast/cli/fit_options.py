@@ -29,4 +29,4 @@ _FLAGS: dict[str, Flag] = {
     "gate": (bool, None, "Leave the pixels that surprise H-JEPA most out of training."),
     "memory_budget_mb": (float, "MB", "The most memory that the scene's frames and Gaussians may take."),
 }
-with_fit_options = flag_group("settings", _FLAGS, resolution=parse_size)
+with_fit_options = flag_group("settings", _FLAGS, "Fitting", resolution=parse_size)

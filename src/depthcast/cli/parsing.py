@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from depthcast.support.errors import FrameIndexError
 
@@ -25,16 +26,38 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 ObservedOnly = Annotated[bool, typer.Option("--observed-only", help="Write 0 where depth was filled in.")]
 
 
+class GroupedHelp(TyperCommand):
+    """Lists flags under their headings. Typer itself does so only through Rich, which is slow to import."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                plain = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or plain, []).append(row)
+        for heading in filter(sections.get, sections):
+            with formatter.section(heading):
+                formatter.write_dl(sections[heading])
+
+
 def flag_group(
-    group: str, flags: dict[str, Flag], **parsers: Callable[[str, str], Any]
+    group: str,
+    flags: dict[str, Flag],
+    heading: str | Callable[[str], str] | None = None,
+    **parsers: Callable[[str, str], Any],
 ) -> Callable[[Command], Command]:
-    """A decorator that adds flags to a command. Those that were given arrive as one dictionary, named `group`."""
+    """A decorator that adds flags to a command. Those that were given arrive as one dictionary, named `group`.
+
+    `heading` is what --help lists them under, or gives that for each flag's name.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command, eval_str=True)
         parameters = [parameter for parameter in signature.parameters.values() if parameter.name != group]
         for name, (kind, metavar, help) in flags.items():
-            option: Any = Annotated[kind | None, typer.Option(flag_of(name), metavar=metavar, help=help)]
+            under = heading(name) if callable(heading) else heading
+            info = typer.Option(flag_of(name), metavar=metavar, help=help, rich_help_panel=under)
+            option: Any = Annotated[kind | None, info]
             keyword = inspect.Parameter.KEYWORD_ONLY
             parameters.append(inspect.Parameter(f"{group}_{name}", keyword, default=None, annotation=option))
 

@@ -1,8 +1,10 @@
 """From CAPTURE|SCENE and flags to fitted scenes."""
 
 import os
+import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +18,18 @@ from depthcast.cli.fit_options import INPUTS_A_SCENE
 from depthcast.cli.parsing import checked_indices, flag_of, parse_inputs
 from depthcast.cli.reader_options import open_capture
 from depthcast.cli.terminal import counted, progress_bar, warn
+from depthcast.mapping.upright import named, up_of
 from depthcast.methods.table import DEFAULT, method_named
-from depthcast.scene.scene import Scene, fit, load_scene
+from depthcast.scene.scene import Scene, fit, load_scene, views_of
 from depthcast.support.errors import InputError
-
-_CAPTURE_SUFFIXES = (*ARCHIVE_SUFFIXES, ".json", ".bag", ".mcap", ".db3")
 
 
 def is_scene_file(path: Path) -> bool:
-    """Told by name, so that a damaged scene is still reported as one."""
-    return os.path.isfile(path) and path.suffix.lower() not in _CAPTURE_SUFFIXES  # noqa: PTH113 (never raises)
+    """One that is named as a scene counts even if it is damaged, so that it is reported as one."""
+    suffix = path.suffix.lower()
+    if not os.path.isfile(path) or suffix in ARCHIVE_SUFFIXES:  # noqa: PTH113 (never raises)
+        return False
+    return suffix == ".depthcast" or zipfile.is_zipfile(path)
 
 
 def open_scene(path: Path, settings: dict[str, Any], unused: dict[str, Any]) -> Scene:
@@ -47,35 +51,67 @@ def named_inputs(capture: Capture, spans: list[range]) -> list[int]:
     return inputs
 
 
-@dataclass(frozen=True)
-class Fitted:
-    scene: Scene
-    capture: Capture | None = None  # None for a scene file
-    inputs: Sequence[int] = ()
+@dataclass
+class LazySource:
+    """CAPTURE|SCENE with its flags. Each part is made once, when first asked for, and prints progress and warnings."""
 
+    path: Path
+    inputs: str | None
+    input_count: int | None
+    settings: dict[str, Any]
+    reader: dict[str, Any]
+    refines_poses: bool = False  # unless --poses is given
+    _said: set[str] = field(default_factory=set)
 
-def scene_of(
-    path: Path, inputs: str | None, input_count: int | None, settings: dict[str, Any], reader: dict[str, Any]
-) -> Fitted:
-    if is_scene_file(path):
-        return Fitted(open_scene(path, settings, reader | {"inputs": inputs, "input_count": input_count}))
-    return fit_capture(path, inputs, input_count, settings, reader)
+    @cached_property
+    def capture(self) -> Capture | None:
+        """None for a scene file."""
+        if is_scene_file(self.path):
+            return None
+        parse_inputs(self.inputs, self.input_count)  # a slip is better told before poses are refined
+        capture = open_capture(self.path, ({"poses": "refined"} if self.refines_poses else {}) | self.reader)
+        self._warn(capture_warnings(capture))
+        return capture
 
+    @cached_property
+    def chosen(self) -> list[int] | None:
+        """The capture's frames that --inputs or --input-count pick, if either was given."""
+        if self.capture is None:
+            return None
+        if spans := parse_inputs(self.inputs, self.input_count):
+            return named_inputs(self.capture, spans)
+        return choose_for_capture(self.capture, self.input_count) if self.input_count else None
 
-def fit_capture(
-    path: Path, inputs: str | None, input_count: int | None, settings: dict[str, Any], reader: dict[str, Any]
-) -> Fitted:
-    """One scene for a whole capture. Prints progress and warnings."""
-    spans, capture = parse_inputs(inputs, input_count), open_capture(path, reader)
-    warn(*(said := capture_warnings(capture)))
-    with progress_bar() as report:
-        if spans:
-            indices = named_inputs(capture, spans)
-        elif input_count or method_named(settings.get("method", DEFAULT)).max_frames:
-            indices = choose_for_capture(capture, input_count or INPUTS_A_SCENE)
-        else:
-            indices = list(range(len(capture)))
-        report(doing := f"Fitting {counted(len(indices), 'frame')}", 0)
-        scene = fit(capture._part(indices), **settings, progress=lambda done, total: report(doing, done / total))
-    warn(*(message for message in scene.warnings if message not in said))
-    return Fitted(scene, capture, indices)
+    @cached_property
+    def scene(self) -> Scene:
+        """The scene file's, or the capture fitted as the flags say."""
+        if self.capture is None:
+            unused = self.reader | {"inputs": self.inputs, "input_count": self.input_count}
+            return open_scene(self.path, self.settings, unused)
+        return self.fitted(self.settings)
+
+    def indices(self, settings: dict[str, Any]) -> list[int]:
+        """The capture's frames that a fit with these settings takes."""
+        assert self.capture is not None
+        if not self.chosen and method_named(settings.get("method", DEFAULT)).max_frames:
+            return choose_for_capture(self.capture, INPUTS_A_SCENE)
+        return self.chosen or list(range(len(self.capture)))
+
+    def fitted(self, settings: dict[str, Any]) -> Scene:
+        """A new fit of the capture."""
+        assert self.capture is not None
+        frames = self.capture._part(self.indices(settings))
+        with progress_bar() as report:
+            report(doing := f"Fitting {counted(len(frames), 'frame')}", 0)
+            scene = fit(frames, **settings, progress=lambda done, total: report(doing, done / total))
+        self._warn(scene.warnings)
+        return scene
+
+    def say_up(self) -> None:
+        if "up" not in self._said:
+            self._said.add("up")
+            print(f"Up seems to be {named(up_of(views_of(self.scene)))}. Programs differ on that: see docs/export.md.")
+
+    def _warn(self, messages: Sequence[str]) -> None:
+        warn(*(message for message in messages if message not in self._said))
+        self._said.update(messages)

@@ -29,18 +29,19 @@ def view(
 
     Needs the view extra. A capture is fitted first.
     """
-    from depthcast.cli.sources import scene_of
+    from depthcast.cli.sources import LazySource
     from depthcast.viewer.page import Viewer, import_viser, require_address
 
     import_viser()
     require_address(host, port)
     if host not in ("127.0.0.1", "::1", "localhost"):
         warn(f"The page has no password: anyone who can reach {host} can see the scene.")
-    fitted = scene_of(source, inputs, input_count, settings, reader)
-    flags = settings | reader | ({"inputs": indices_text(fitted.inputs)} if fitted.capture else {})
+    fitted = LazySource(source, inputs, input_count, settings, reader)
+    scene = fitted.scene
+    flags = settings | reader | ({"inputs": indices_text(fitted.indices(settings))} if fitted.capture else {})
     same_scene = shlex.join([str(source.resolve()), *flag_words(flags)])
     with redirect_stdout(io.StringIO()):  # viser prints a banner of its own
-        viewer = Viewer(fitted.scene, source.resolve().name, same_scene, host, port)
+        viewer = Viewer(scene, source.resolve().name, same_scene, host, port)
     with suppress(KeyboardInterrupt):
         print(f"Open {viewer.url} in a browser. Drag the orange camera's handles. Ctrl+C stops the viewer.", flush=True)
         viewer.serve()

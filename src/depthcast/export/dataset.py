@@ -47,7 +47,7 @@ def write_transforms(folder: Path, entries: list[Entry], points_m: np.ndarray, c
     origin_m = local_origin_m(poses[:, :3, 3])
     poses[:, :3, 3] -= origin_m
     entries = [entry | {"transform_matrix": pose} for entry, pose in zip(entries, poses.tolist(), strict=True)]
-    write_points(folder / "points.ply", points_m - origin_m, colors, overwrite=True)
+    write_points(folder / "points.ply", points_m - origin_m, colors)
     origin = {"origin_m": origin_m.tolist()} if origin_m.any() else {}
     write_bytes(folder / "transforms.json", transforms_json(entries, ply_file_path="points.ply", **origin))
 

@@ -1,0 +1,1 @@
+"""The outputs of `depthcast export`, one a module."""
