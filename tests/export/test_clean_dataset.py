@@ -9,7 +9,7 @@ import pytest
 from analytic import camera_at, plane_depth
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
-from plyfile import PlyData
+from ply_files import ply_vertices
 
 import depthcast as dc
 from depthcast.export import clean
@@ -61,7 +61,7 @@ def test_the_data_set_holds_the_photos_and_the_true_surface(cli, tmp_path, shift
         assert (mask == 255).all() and 5 < np.median(error) < 300
         in_world = ((normals / 127.5 - 1) * (1, -1, -1)) @ pose[:3, :3].T
         assert np.median(in_world @ -NORMAL) / np.linalg.norm(NORMAL) > 0.99
-    cloud = PlyData.read(out / meta["ply_file_path"])["vertex"]
+    cloud = ply_vertices(out / meta["ply_file_path"])
     points_m = np.float32([cloud[axis] for axis in "xyz"]).T + offset_m
     assert len(points_m) > 10_000 and np.abs(points_m @ NORMAL - 2).mean() < 0.004 and 90 <= cloud["red"].min() < 100
 

@@ -8,7 +8,7 @@ import trimesh
 from analytic import camera_at, frame_of
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
-from plyfile import PlyData
+from ply_files import ply_vertices
 
 import depthcast as dc
 from depthcast.geometry.camera import world_points
@@ -52,7 +52,7 @@ def test_exported_splats_predict_the_same_when_read_back(cli, frames, tmp_path, 
 def test_the_point_cloud_holds_every_measured_pixel_in_the_captures_frame(cli, frames, tmp_path, shift_m):
     _, path = saved([moved(frame, shift_m) for frame in frames], tmp_path)
     assert cli("export", path, "--points", tmp_path / "cloud.ply").code == 0
-    rows = PlyData.read(tmp_path / "cloud.ply")["vertex"]
+    rows = ply_vertices(tmp_path / "cloud.ply")
     points_m = np.concatenate([world_points(frame.camera, frame.depth)[frame.depth > 0] for frame in frames])
     colors = np.concatenate([frame.color[frame.depth > 0] for frame in frames])
     np.testing.assert_allclose(np.c_[rows["x"], rows["y"], rows["z"]] - shift_m, points_m, atol=1e-5)
@@ -98,7 +98,7 @@ def test_a_data_set_holds_the_original_photos(cli, frames, tmp_path, from_scene,
 def test_a_far_data_set_survives_32_bits_and_records_its_origin(cli, frames, tmp_path):
     _, path = saved([moved(frame, UTM_M) for frame in frames], tmp_path)
     assert cli("export", path, "--nerfstudio", tmp_path / "set").code == 0
-    listed, seeds = listed_in(tmp_path / "set"), PlyData.read(tmp_path / "set/points.ply")["vertex"]
+    listed, seeds = listed_in(tmp_path / "set"), ply_vertices(tmp_path / "set/points.ply")
     shift_m = listed["origin_m"] - UTM_M
     places_m = np.float32([entry["transform_matrix"] for entry in listed["frames"]])[:, :3, 3] + shift_m
     np.testing.assert_allclose(places_m, [frame.camera.world_from_camera[:3, 3] for frame in frames], atol=1e-5)
@@ -127,7 +127,7 @@ def test_trimesh_opens_the_mesh_in_the_captures_frame(cli, frames, tmp_path, shi
     np.testing.assert_array_equal(opened.faces, mesh.faces)
     if suffix == ".ply":
         np.testing.assert_allclose(opened.visual.vertex_colors[:, :3] / 255, mesh.colors, atol=0.003)
-        np.testing.assert_array_equal(PlyData.read(file)["vertex"]["uncertainty"], mesh.uncertainty)
+        np.testing.assert_array_equal(ply_vertices(file)["uncertainty"], mesh.uncertainty)
     else:
         (part,) = trimesh.load(file, process=False).geometry.values()
         np.testing.assert_array_equal(part.vertex_attributes["_UNCERTAINTY"].ravel(), mesh.uncertainty)
@@ -168,7 +168,7 @@ def test_a_mesh_that_cannot_be_made_is_explained(cli, frames, tmp_path):
 @pytest.mark.parametrize("output", ["--nerfstudio", "--points"])
 def test_running_out_of_memory_is_explained_and_leaves_nothing(cli, frames, tmp_path, monkeypatch, output):
     _, path = saved(frames, tmp_path)
-    monkeypatch.setattr(PlyData, "write", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr(np.rec, "fromarrays", lambda *_, **__: np.empty(2**60, np.uint8))
     result = cli("export", path, output, tmp_path / "out")
     assert result.code == 1 and "ran out of memory" in result.err
     assert list(tmp_path.iterdir()) == [path]

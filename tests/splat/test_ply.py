@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plyfile import PlyData, PlyElement
 from scipy.special import expit, logit
 
 from depthcast import DepthcastError
@@ -92,13 +91,18 @@ def test_zero_scales_opacities_and_quaternions_become_finite(tmp_path):
     assert found.quats_wxyz[2:4].tolist() == [[1, 0, 0, 0], [0, 1, 0, 0]]
 
 
-@pytest.mark.parametrize("style", [{"text": True}, {"byte_order": ">"}])
+@pytest.mark.parametrize("style", ["ascii", "binary_big_endian"])
 def test_other_writers_files_are_read_by_name(tmp_path, style):
     write_ply(tmp_path / "ours.ply", some_gaussians(degree=2))
     _, rows = stored_rows(tmp_path / "ours.ply")
     names = sorted(name for name in rows.dtype.names if name[0] != "n")  # f_rest_10 before f_rest_2; no normals
-    theirs = np.rec.fromarrays([rows[name].astype(np.float64) for name in names], names=names)
-    PlyData([PlyElement.describe(theirs, "vertex")], **style).write(str(tmp_path / "theirs.ply"))
+    table = np.column_stack([rows[name] for name in names]).astype(">f8")
+    header = ["ply", f"format {style} 1.0", "comment café", "obj_info x", "element version 1", "property uint8 major"]
+    header += ["element vertex 5", *(f"property float64 {name}" for name in names)]
+    header += ["element face 0", "property list uchar int vertex_indices", "end_header", ""]
+    text = "\r\n".join(["7", *(" ".join(map(repr, row)) for row in table.tolist())])
+    body = text.encode() if style == "ascii" else b"\7" + table.tobytes()
+    (tmp_path / "theirs.ply").write_bytes("\r\n".join(header).encode("latin-1") + body)
     assert_same(read_ply(tmp_path / "theirs.ply"), some_gaussians(degree=2))
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyElement, PlyParseError
 
 from depthcast.splat.gaussians import Gaussians
 from depthcast.support.atomic import atomic_file
-from depthcast.support.errors import InputError, LimitError, require_known_format
+from depthcast.support.errors import InputError, require_known_format
 from depthcast.support.limits import MAX_GAUSSIANS
+from depthcast.support.ply import read_vertices, write_elements
 
 # Viewers read float32, whose steps reach 0.06 mm at this distance and half a metre at UTM coordinates.
 FAR_M = 1000.0
@@ -19,7 +19,6 @@ ORIGIN_VERSION = 1
 _LOGIT_LIMIT = 20.0
 _LEAST_LOG_SCALE = -30.0
 
-_MAX_HEADER_BYTES = 65536
 _MEANS, _NORMALS = ("x", "y", "z"), ("nx", "ny", "nz")
 _DC = ("f_dc_0", "f_dc_1", "f_dc_2")
 _SCALES = ("scale_0", "scale_1", "scale_2")
@@ -34,11 +33,10 @@ def local_origin_m(points_m: np.ndarray) -> np.ndarray:
 
 def write_vertices(path: Path, columns: Mapping[str, np.ndarray], origin_m: np.ndarray, overwrite: bool) -> None:
     """Write a binary little-endian PLY file with one property a column, in the columns' own types."""
-    rows = np.rec.fromarrays(list(columns.values()), dtype=[(name, values.dtype) for name, values in columns.items()])
     # No comment unless it is needed, since the simplest viewers cannot skip one.
     comments = [f"depthcast {ORIGIN_VERSION} origin_m {' '.join(map(str, origin_m))}"] if origin_m.any() else []
     with atomic_file(Path(path), overwrite=overwrite) as file:
-        PlyData([PlyElement.describe(rows, "vertex")], byte_order="<", comments=comments).write(file)
+        write_elements(file, {"vertex": columns}, comments)
 
 
 def write_ply(path: str | Path, gaussians: Gaussians, overwrite: bool = False) -> None:
@@ -65,9 +63,8 @@ def write_ply(path: str | Path, gaussians: Gaussians, overwrite: bool = False) -
 
 def read_ply(path: str | Path) -> Gaussians:
     """Read by property name: any order, byte order or number type, with or without normals."""
-    ply = _parse(Path(path))
-    rows = ply["vertex"].data if "vertex" in ply else np.zeros(0, [])
-    present = {name for name in rows.dtype.names or () if rows.dtype[name].kind in "fiu"}
+    rows, comments = read_vertices(Path(path), MAX_GAUSSIANS)
+    present = set(rows.dtype.names or ())
     rest_count = sum(name.startswith("f_rest_") for name in present)
     rest = _rest_names(rest_count)
     if missing := [name for name in (*_MEANS, *_DC, *rest, "opacity", *_SCALES, *_ROTATION) if name not in present]:
@@ -88,7 +85,7 @@ def read_ply(path: str | Path) -> Gaussians:
     if rest:
         sh = np.concatenate([sh, stacked(rest).reshape(len(rows), 3, rest_count // 3).transpose(0, 2, 1)], axis=1)
     gaussians = Gaussians(
-        means_m=stacked(_MEANS, np.float64) + _stored_origin_m(ply, path),
+        means_m=stacked(_MEANS, np.float64) + _stored_origin_m(comments, path),
         quats_wxyz=stacked(_ROTATION),
         log_scales=stacked(_SCALES),
         opacity_logits=stacked(("opacity",))[:, 0],
@@ -101,30 +98,9 @@ def _rest_names(count: int) -> tuple[str, ...]:
     return tuple(f"f_rest_{index}" for index in range(count))
 
 
-def _parse(path: Path) -> PlyData:
-    try:
-        with path.open("rb") as file:
-            header, ended, _ = file.read(_MAX_HEADER_BYTES).partition(b"end_header")
-        if not header.startswith(b"ply") or not ended:
-            raise ValueError("it has no whole PLY header")
-        # plyfile allocates whatever the header claims, before it reads a row.
-        row_count = sum(map(int, re.findall(rb"^\s*element\s+\S+\s+\+?([\d_]+)", header, re.MULTILINE)))
-        if row_count > MAX_GAUSSIANS:
-            raise LimitError(f"{path} lists {row_count:,} rows, past the limit of {MAX_GAUSSIANS:,}. Crop the scene.")
-        if row_count > path.stat().st_size:
-            raise ValueError(f"it is too short for its {row_count:,} rows")
-        return PlyData.read(str(path))
-    except LimitError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
-    except (PlyParseError, ValueError, OverflowError) as error:
-        raise InputError(f"{path} is truncated or not a PLY file ({error}). Copy or export it again.") from None
-
-
-def _stored_origin_m(ply: PlyData, path: str | Path) -> np.ndarray:
-    for comment in ply.comments:
-        if not (match := re.fullmatch(r"depthcast (\d{1,9}) (.*)", comment.strip())):
+def _stored_origin_m(comments: list[str], path: str | Path) -> np.ndarray:
+    for comment in comments:
+        if not (match := re.fullmatch(r"depthcast (\d{1,9}) (.*)", comment)):
             continue
         require_known_format(path, int(match[1]), ORIGIN_VERSION)
         try:
