@@ -77,7 +77,7 @@ def test_the_gradient_matches_finite_differences(ray_power):
     def residuals(step):
         focal, (cx, cy) = 120 * np.exp(step[6]), 80 + 120 * step[7:]
         K = np.array([[[focal, 0, cx], [0, focal, cy], [0, 0, 1]]] * 2)
-        motion = pose_of(Rotation.from_rotvec(step[:3]).as_matrix(), step[3:6])
+        motion = pose_of(Rotation.from_rotvec(step[3:6]).as_matrix(), step[:3])
         motion = motion @ pose_of(Rotation.from_rotvec([0.1, 0.3, 0.2]).as_matrix(), np.array([0.2, -0.1, -0.1]))
         return residuals_of(pixels, surfaces, np.array([[0, 1]]), motion[None], K, ray_power, 1e3)
 

@@ -2,7 +2,16 @@ import cv2
 import numpy as np
 import pytest
 
-from depthcast.geometry.rigid import invert_pose, pose_of, pose_of_values, values_of_pose
+from depthcast.geometry.rigid import (
+    adjoint,
+    invert_pose,
+    pose_of,
+    pose_of_twist,
+    pose_of_values,
+    separation,
+    twist_of,
+    values_of_pose,
+)
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (2, 3)])
@@ -15,6 +24,18 @@ def test_poses_against_opencv_and_numpy(batch):
     for form in (values, values_of_pose(poses), poses.reshape(*batch, 16), poses.reshape(*batch, 16)[..., :12]):
         np.testing.assert_allclose(pose_of_values(form), poses, atol=1e-12)
     np.testing.assert_allclose(invert_pose(poses), np.linalg.inv(poses), atol=1e-12)
+    np.testing.assert_allclose(pose_of_twist(np.concatenate([places, vectors], -1)), poses, atol=1e-12)
+    np.testing.assert_allclose(pose_of_twist(twist_of(poses)), poses, atol=1e-12)
+
+
+def test_the_adjoint_carries_a_twist_between_frames():
+    pose, twist = pose_of_twist(np.array([1, -2, 3, 0.7, 0.2, -1.2])), 1e-6 * np.arange(1.0, 7)
+    carried = twist_of(pose @ pose_of_twist(twist) @ np.linalg.inv(pose))
+    np.testing.assert_allclose(adjoint(pose) @ twist, carried, atol=1e-9)
+
+
+def test_separation_counts_scene_depths_and_radians():
+    assert separation(pose_of_twist(np.array([0, 0.6, 0, 0, 0, 0.4])), np.eye(4), 2) == pytest.approx(0.5)
 
 
 def test_a_quaternion_that_is_none_gives_no_rigid_pose():

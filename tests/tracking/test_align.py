@@ -10,7 +10,6 @@ from depthcast.geometry.camera import relative_pose, world_points
 from depthcast.tracking.align import Pair
 from depthcast.tracking.features import proposals
 from depthcast.tracking.graph import Edge, solved
-from depthcast.tracking.motion import adjoint, pose_of_twist, twist_of
 from depthcast.tracking.pyramid import pyramid_of, working_view
 from depthcast.tracking.search import search
 
@@ -69,12 +68,6 @@ def test_keypoints_propose_the_pose_across_a_wide_step():
     target, source = walk()[0], walk()[4]
     (proposal,) = proposals(prepared(source).features, prepared(target).features)
     assert_near(proposal.pose, relative_pose(target.camera, source.camera), 0.15, 4)
-
-
-def test_the_adjoint_carries_a_twist_between_frames():
-    pose, twist = motion((1, -2, 3), (40, 10, -70)), 1e-6 * np.arange(1.0, 7)
-    carried = twist_of(pose @ pose_of_twist(twist) @ np.linalg.inv(pose))
-    np.testing.assert_allclose(adjoint(pose) @ twist, carried, atol=1e-9)
 
 
 def test_the_solve_closes_a_loop_and_outvotes_a_wrong_edge():

@@ -15,7 +15,6 @@ from depthcast.support.compiling import kernel
 SIDE_PX = 160
 # With less overlap than this, the share of points that agree says little.
 ENOUGH_OVERLAP = 0.3
-_GROSS = 0.25  # as a share of depth: more than a sensor's noise explains
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +69,7 @@ class Agreement:
 
     pairs: np.ndarray
     frames: int
-    counts: np.ndarray  # (4, P): agreeing; floating in seen free space; agreeing, by closeness; floating grossly
+    counts: np.ndarray  # (3, P): agreeing; floating in seen free space; agreeing, by closeness
 
     @property
     def judged(self) -> np.ndarray:
@@ -80,10 +79,6 @@ class Agreement:
     def share(self) -> float:
         """Of the points that can be judged, the share that agree."""
         return float(self.counts[0].sum() / max(self.judged.sum(), 1e-9))
-
-    @property
-    def gross_share(self) -> float:
-        return float(self.counts[3].sum() / max(self.judged.sum(), 1e-9))
 
     @property
     def overlap(self) -> float:
@@ -104,7 +99,7 @@ class Agreement:
 
 def _merit(counts: np.ndarray, frames: int) -> np.ndarray:
     """Ranks readings. A share alone would favour turning the views apart, and a count huddling them together."""
-    agreeing, floating, closeness, _ = np.moveaxis(counts.sum(-1), -1, 0)
+    agreeing, floating, closeness = np.moveaxis(counts.sum(-1), -1, 0)
     judged = np.maximum(agreeing + floating, 1e-9)
     return (closeness - 0.5 * floating) / judged * (judged / frames) ** 0.4
 
@@ -150,7 +145,7 @@ class Comparison:
         return _merit(self._counts(motions_of(poses, self.pairs), scales), len(self.K))
 
     def _counts(self, motions: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        counts = np.zeros((len(scales), 4, len(self.pairs)))
+        counts = np.zeros((len(scales), 3, len(self.pairs)))
         projections = self.K[self.pairs[:, 1]] @ motions[:, :3]
         _count(self._points, self.depths_m, self.pairs, projections, scales, self.tolerance, counts)
         return counts / self.pixels.shape[1]
@@ -194,4 +189,3 @@ def _count(
                         counts[trial, 2, pair] += (1 - ((measured_m - z) / (tolerance * further_m)) ** 2) ** 2
                     elif verdict == SEES_THROUGH:
                         counts[trial, 1, pair] += 1
-                        counts[trial, 3, pair] += measured_m - z > _GROSS * further_m

@@ -4,7 +4,7 @@ import numpy as np
 
 from depthcast.captures.poses import AXES_NAMES
 from depthcast.check.model import Reading, Sample
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import turn_rad
 
 CONVENTIONS = ("pose_direction", "quaternion_order", "axes")
 _WAYS = {"r": "right", "l": "left", "d": "down", "u": "up", "f": "forward", "b": "back"}
@@ -32,9 +32,8 @@ def scale_ratio(reading: Reading, sample: Sample) -> float:
 
 def mount_offset(reading: Reading, sample: Sample) -> tuple[float, float]:
     """From the given mount, in metres and degrees."""
-    offset = invert_pose(sample.given.poses.mount) @ reading.poses.mount
-    turn_deg = np.degrees(np.arccos(np.clip((np.trace(offset) - 2) / 2, -1, 1)))
-    return float(np.linalg.norm(offset[:3, 3])), float(turn_deg)
+    given, mount = sample.given.poses.mount, reading.poses.mount
+    return float(np.linalg.norm((mount - given)[:3, 3])), float(np.degrees(turn_rad(given, mount)))
 
 
 def described(reading: Reading, sample: Sample) -> str:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from depthcast.check.agreement import motions_of, pairs_apart
-from depthcast.check.model import Reading, Sample, pose_of_twist
+from depthcast.check.model import Reading, Sample
 from depthcast.check.residuals import UNKNOWNS, Residuals, residuals_of, surfaces_of
+from depthcast.geometry.rigid import adjoint, invert_pose, pose_of_twist, twist_of, twist_units
 
 # Where each part stands in a step.
 _PARTS = {"mount": range(6), "scale": [6], "clock": [7], "drift": range(8, 14), "focal": [14], "centre": [15, 16]}
-_LONGEST_STEPS = np.repeat([0.4, 0.3, 0.5, 0.2, 0.3, 0.4, 0.15], [3, 3, 1, 1, 6, 1, 2])
+_LONGEST_STEPS = np.repeat([0.3, 0.4, 0.5, 0.2, 0.3, 0.4, 0.15], [3, 3, 1, 1, 6, 1, 2])
 _DAMPING = 0.003**2  # what the frames hardly constrain stays put
 # Along a corridor, a mount of metres or a principal point outside the image fits the sensor's bias a little better
 # than the truth. So the residuals count as larger, by a heavy-tailed prior on the arm, the focal length and the centre.
-_USUAL_SIZES, _PRIOR_WEIGHT = np.repeat([np.inf, 0.15, np.inf, 0.4, 0.03], [3, 3, 8, 1, 2]), 0.03
+_USUAL_SIZES, _PRIOR_WEIGHT = np.repeat([0.15, np.inf, 0.4, 0.03], [3, 11, 1, 2]), 0.03
 _POINTS = 12_000
 _TICK_S = 0.01
 
@@ -99,23 +100,21 @@ class Fitter:
         """From the given reading, as a step, for the parts that have a prior."""
         mount, size_m = reading.poses.mount, self.sample.comparison.median_depth_m * reading.depth_factor
         arm_m = (mount - self.sample.given.poses.mount)[:3, 3] @ (mount @ reading.poses.stored_from_opencv)[:3, :3]
-        return np.r_[np.zeros(3), arm_m / size_m, np.zeros(8), reading.log_focal, reading.centre]
+        return np.r_[arm_m / size_m, np.zeros(11), reading.log_focal, reading.centre]
 
     def _step(self, reading: Reading, residuals: Residuals, poses: np.ndarray, free: list[int]) -> np.ndarray:
         # How each camera moves in its own frame with the mount, the scale, the clock and the drift.
         twists = np.zeros((len(poses), 6, 14))
-        twists[:, :, :6] = np.diag(np.repeat([1, self.sample.comparison.median_depth_m], 3))
-        twists[:, 3:, 6] = np.einsum("nji,nj->ni", poses[:, :3, :3], poses[:, :3, 3])
+        twists[:, :, :6] = np.diag(twist_units(self.sample.comparison.median_depth_m))
+        twists[:, :3, 6] = np.einsum("nji,nj->ni", poses[:, :3, :3], poses[:, :3, 3])
         if _PARTS["clock"][0] in free:
             twists[:, :, 7] = self._velocities(reading, poses)
         camera_from_world = self.sample.elapsed[:, None, None] * poses[:, :3, :3].transpose(0, 2, 1)
-        twists[:, :3, 8:11], twists[:, 3:, 11:] = (
-            camera_from_world,
-            camera_from_world * self.sample.comparison.median_depth_m,
-        )
+        twists[:, :3, 8:11] = camera_from_world * self.sample.comparison.median_depth_m
+        twists[:, 3:, 11:] = camera_from_world
         jacobians = np.zeros((len(self._pairs), UNKNOWNS, len(_LONGEST_STEPS)))
         source, target = self._pairs.T
-        jacobians[:, :6, :14] = _adjoints(motions_of(poses, self._pairs)) @ twists[source] - twists[target]
+        jacobians[:, :6, :14] = adjoint(motions_of(poses, self._pairs)) @ twists[source] - twists[target]
         jacobians[:, 6:, 14:] = np.eye(3)
         jacobians = jacobians[..., free]
         stacked = jacobians.reshape(-1, len(free)).T
@@ -130,19 +129,18 @@ class Fitter:
     def _velocities(self, reading: Reading, poses: np.ndarray) -> np.ndarray:
         """Twists a second, but for one that all the cameras share in the world."""
         later = self.sample.poses(replace(reading, clock_s=reading.clock_s + _TICK_S))
-        change = poses[:, :3, :3].transpose(0, 2, 1) @ (later - poses)[:, :3] / _TICK_S
-        return np.c_[(change[:, (2, 0, 1), (1, 2, 0)] - change[:, (1, 2, 0), (2, 0, 1)]) / 2, change[:, :, 3]]
+        return twist_of(invert_pose(poses) @ later) / _TICK_S
 
     def _moved(self, reading: Reading, step: np.ndarray) -> Reading:
         if step[:6].any():
             size_m = self.sample.comparison.median_depth_m * reading.depth_factor
-            reading = reading.mounted(pose_of_twist(step[:6] * np.repeat([1, size_m], 3)))
+            reading = reading.mounted(pose_of_twist(step[:6] * twist_units(size_m)))
         return replace(
             reading.scaled(np.exp(step[6])) if step[6] else reading,
             clock_s=reading.clock_s + step[7],
             log_focal=reading.log_focal + step[14],
             centre=reading.centre + step[15:],
-            drift=reading.drift + step[8:14] * np.repeat([1, self.sample.comparison.median_depth_m], 3),
+            drift=reading.drift + step[8:14] * twist_units(self.sample.comparison.median_depth_m),
         )
 
     def aligned(self, pairs: np.ndarray, motions: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -153,18 +151,10 @@ class Fitter:
         comparison = self.sample.comparison
         # The points that align a pair are not those that judge it, or fitting the noise would count as agreement.
         fitting, judging = (np.ascontiguousarray(half) for half in np.split(comparison.pixels, 2, axis=1))
-        damping = np.diag(np.repeat([1, comparison.median_depth_m**-2], 3)) * 0.05
+        damping = np.diag(0.05 / twist_units(comparison.median_depth_m) ** 2)
         before = residuals_of(judging, self.surfaces, pairs, motions, comparison.K).error
         for inlier in (0.12, 0.08, 0.05, 0.03, 0.02, 0.02):
             residuals = residuals_of(fitting, self.surfaces, pairs, motions, comparison.K, 0, inlier)
             twists = np.linalg.solve(residuals.hessians[:, :6, :6] + damping, -residuals.gradients[:, :6, None])
             motions = pose_of_twist(twists[..., 0]) @ motions
         return motions, before, residuals_of(judging, self.surfaces, pairs, motions, comparison.K).error
-
-
-def _adjoints(motions: np.ndarray) -> np.ndarray:
-    """(P, 6, 6). They carry a twist from the source's frame to the target's."""
-    adjoints = np.zeros((len(motions), 6, 6))
-    adjoints[:, :3, :3] = adjoints[:, 3:, 3:] = motions[:, :3, :3]
-    adjoints[:, 3:, :3] = np.cross(motions[:, :3, 3:], motions[:, :3, :3], axis=1)
-    return adjoints

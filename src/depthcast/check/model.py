@@ -8,14 +8,7 @@ import numpy as np
 
 from depthcast.captures.poses import PoseReading, Trajectory
 from depthcast.check.agreement import Comparison, Thumbnail
-from depthcast.geometry.rigid import pose_of
-
-
-def pose_of_twist(twist: np.ndarray) -> np.ndarray:
-    """From a rotation vector and a translation."""
-    from scipy.spatial.transform import Rotation  # slow to import, and a fit's quick look does without
-
-    return pose_of(Rotation.from_rotvec(twist[..., :3]).as_matrix(), twist[..., 3:])
+from depthcast.geometry.rigid import pose_of, pose_of_twist
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +22,7 @@ class Reading:
     lens: np.ndarray | None = None  # fx, fy, cx, cy, where the stored ones seem to be for another image
     log_focal: float = 0.0
     centre: np.ndarray = field(default_factory=lambda: np.zeros(2))  # the principal point's shift, in focal lengths
-    drift: np.ndarray = field(default_factory=lambda: np.zeros(6))  # a turn and a shift that grow steadily with time
+    drift: np.ndarray = field(default_factory=lambda: np.zeros(6))  # a twist that grows steadily with time
 
     def with_poses(self, **changes: object) -> "Reading":
         return replace(self, poses=replace(self.poses, **changes))  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from depthcast.check.agreement import Thumbnail
+from depthcast.geometry.rigid import turn_rad
 from depthcast.geometry.visibility import SAME_SURFACE
 
 
@@ -24,8 +25,8 @@ def codes_among(thumbnails: Sequence[Thumbnail]) -> list[float]:
     levels_m, counts = np.unique(
         np.concatenate([each.depth_m[each.depth_m > 0] for each in thumbnails]), return_counts=True
     )
-    rotations = np.stack([each.camera.world_from_camera[:3, :3] for each in thumbnails])
-    turns_deg = np.degrees(np.arccos(np.clip((np.sum(rotations[:-1] * rotations[1:], axis=(1, 2)) - 1) / 2, -1, 1)))
+    poses = np.stack([each.camera.world_from_camera for each in thumbnails])
+    turns_deg = np.degrees(turn_rad(poses[:-1], poses[1:]))
     codes_m = []
     for level in np.flatnonzero(counts > 0.003 * counts.sum()):
         around = slice(max(level - 10, 0), level + 11)

@@ -1,6 +1,6 @@
 """Point-to-plane residuals between pairs of depth images, and their normal equations.
 
-A pair's nine unknowns are a twist of its motion (turn, then shift), the logarithm of the focal length, and the
+A pair's nine unknowns are a twist of its motion, the logarithm of the focal length, and the
 principal point in focal lengths.
 """
 
@@ -122,8 +122,8 @@ def _accumulate(
             if not inlier:
                 continue
 
-            row[0], row[1], row[2] = y * nz - ny, nx - x * nz, x * ny - y * nx
-            row[3], row[4], row[5] = nx / z, ny / z, nz / z
+            row[0], row[1], row[2] = nx / z, ny / z, nz / z
+            row[3], row[4], row[5] = y * nz - ny, nx - x * nz, x * ny - y * nx
             by_a = (m[0, 0] * nx + m[1, 0] * ny + m[2, 0] * nz) * c / z
             by_b = (m[0, 1] * nx + m[1, 1] * ny + m[2, 1] * nz) * c / z
             by_log_c = by_a * a + by_b * b + (m[0, 2] * nx + m[1, 2] * ny + m[2, 2] * nz) * c / z

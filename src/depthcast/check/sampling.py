@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from depthcast.captures.capture import Capture
 from depthcast.check.agreement import Thumbnail, thumbnail
 from depthcast.check.model import Reading, Sample
+from depthcast.geometry.rigid import turn_rad
 from depthcast.geometry.sampling import evenly
 from depthcast.support.errors import DepthcastError
 
@@ -34,9 +34,9 @@ def runs_of(capture: Capture, count: int, length: int) -> list[int]:
     if len(usable) <= count * length:
         return usable.tolist()
     # The angle between two poses is the same under every convention, so misread ones give the same runs.
-    rotations = Rotation.from_matrix(capture.poses[usable, :3, :3])
+    poses = capture.poses[usable]
     strides = np.unique(np.geomspace(1, min(len(usable) // (count * length), 60), 12).astype(int))
-    turns_rad = [np.median((rotations[:-each:each].inv() * rotations[each::each]).magnitude()) for each in strides]
+    turns_rad = [np.median(turn_rad(poses[:-each:each], poses[each::each])) for each in strides]
     stride = strides[min(np.searchsorted(np.maximum.accumulate(turns_rad), 0.8 * _TURN_RAD), len(strides) - 1)]
     starts = np.linspace(0, len(usable) - 1 - stride * (length - 1), count).astype(int)
     return usable[np.unique(starts[:, None] + stride * np.arange(length))].tolist()

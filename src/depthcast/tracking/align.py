@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import adjoint, invert_pose, pose_of_twist, separation, twist_of, twist_units
 from depthcast.support.vector import LANES
 from depthcast.tracking import residuals as rows
-from depthcast.tracking.motion import adjoint, pose_of_twist, separation, twist_of, twist_units
 from depthcast.tracking.pyramid import Level, Pyramid
 
 # In scene depths and radians: poses nearer than this are one solution, and a pose less sure than this is none.

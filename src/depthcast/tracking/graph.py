@@ -8,9 +8,8 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
-from depthcast.geometry.rigid import invert_pose, pose_of
+from depthcast.geometry.rigid import adjoint, invert_pose, pose_of, rigid, separation, twist_of, twist_units
 from depthcast.tracking.align import Match
-from depthcast.tracking.motion import adjoint, rigid, separation, twist_of, twist_units
 
 _ITERATIONS = 12
 _OUTLIER = 12.0  # the squared error, in standard deviations, at which an edge counts half

@@ -9,13 +9,12 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import invert_pose, pose_of_twist, separation, twist_of
 from depthcast.geometry.view import View
 from depthcast.support.errors import InputError
 from depthcast.tracking.align import MOST_CONFLICT, MOST_SLACK, SAME_POSE, Pair, slack_of
 from depthcast.tracking.features import Features, proposals
 from depthcast.tracking.loops import FEWEST_INLIERS
-from depthcast.tracking.motion import pose_of_twist, separation, twist_of
 from depthcast.tracking.pyramid import Pyramid, pyramid_of, working_view
 from depthcast.tracking.recording import shared_view, some_points
 from depthcast.tracking.search import search

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import invert_pose, separation
 from depthcast.tracking.align import SAME_POSE, Match, Pair
 from depthcast.tracking.features import proposals, word_vectors
 from depthcast.tracking.graph import PoseGraph
-from depthcast.tracking.motion import separation
 from depthcast.tracking.recording import Recording, shared_view
 
 FEWEST_INLIERS = 12  # of keypoints, to recognise a place with nothing else to go by

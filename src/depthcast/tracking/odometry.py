@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import invert_pose, separation
 from depthcast.tracking.align import Match, Pair
 from depthcast.tracking.graph import PoseGraph
-from depthcast.tracking.motion import separation
 from depthcast.tracking.pyramid import Pyramid
 from depthcast.tracking.recording import Recording
 from depthcast.tracking.search import search

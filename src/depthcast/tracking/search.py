@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from depthcast.geometry.rigid import pose_of_twist, separation, twist_units
 from depthcast.tracking.align import SAME_POSE, Match, Pair
 from depthcast.tracking.features import proposals
-from depthcast.tracking.motion import pose_of_twist, separation, twist_units
 from depthcast.tracking.pyramid import Pyramid
 
 _REACH = 0.8  # further from the guess than this, a look-alike is likelier than the motion

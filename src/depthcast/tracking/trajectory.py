@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from depthcast.geometry.rigid import invert_pose
+from depthcast.geometry.rigid import invert_pose, twist_of, twist_units
 from depthcast.geometry.sampling import evenly
 from depthcast.tracking.align import Pair
 from depthcast.tracking.graph import Edge, PoseGraph, solved
 from depthcast.tracking.loops import Loops
-from depthcast.tracking.motion import twist_of, twist_units
 from depthcast.tracking.odometry import follow, follow_stored
 from depthcast.tracking.recording import Recording
 
