@@ -1,4 +1,4 @@
-"""Studies and ledgers of format version 1, as 0.1.0 left them."""
+"""Studies and ledgers as 0.1.0 (locks of version 1) and 0.2.0 (version 2) left them."""
 
 import json
 import shutil
@@ -35,6 +35,16 @@ def test_a_finished_study_verifies_and_reports(finished, cli):
     assert "-0.00325 [-0.00325, -0.00325]" in cli("study", "report", finished).out
     assert result(finished, "report")["analysis"] == stored
     assert cli("study", "verify", finished).code == 0
+
+
+def test_a_finished_study_of_0_2_verifies_and_reports(tmp_path, cli):
+    folder = shutil.copytree(FIXTURES / "study-v2", tmp_path / "study")
+    stored = result(folder, "report")
+    verified = cli("study", "verify", folder)
+    assert verified.code == 0 and "same analysis, byte for byte" in verified.out and "ledger agrees" in verified.out
+    assert cli("study", "report", folder).code == cli("study", "verify", folder).code == 0
+    assert stored.items() <= result(folder, "report").items()
+    assert "from 2 pilot venues" in cli("study", "plan", folder, "--venues", 10).out
 
 
 @pytest.mark.parametrize(
