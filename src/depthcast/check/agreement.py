@@ -9,7 +9,8 @@ import numpy as np
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.rigid import invert_pose
 from depthcast.geometry.sampling import even_sample
-from depthcast.geometry.visibility import SAME_SURFACE, SEES_THROUGH, SUPPORTS, sight
+from depthcast.geometry.visibility import SAME_SURFACE
+from depthcast.sensing.sight import SEES_THROUGH, SUPPORTS, sight
 from depthcast.support.compiling import kernel
 
 SIDE_PX = 160

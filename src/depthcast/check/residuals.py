@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from depthcast.check.agreement import SIDE_PX, Thumbnail, padded
-from depthcast.geometry.visibility import HIDDEN, sight
+from depthcast.sensing.sight import HIDDEN, sight
 from depthcast.support.compiling import inlined, kernel
 
 UNKNOWNS = 9

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_GOLDEN_RATIO = 0.6180339887498949
+GOLDEN_RATIO = 0.6180339887498949
 
 
 def evenly(indices: np.ndarray, count: int) -> list[int]:
@@ -12,4 +12,4 @@ def evenly(indices: np.ndarray, count: int) -> list[int]:
 
 def even_sample(indices: np.ndarray, count: int) -> np.ndarray:
     """`count` flat pixel indices. Any prefix is even too, where a fixed stride could fall on a few columns."""
-    return indices[(np.arange(count) * _GOLDEN_RATIO % 1 * len(indices)).astype(int)]
+    return indices[(np.arange(count) * GOLDEN_RATIO % 1 * len(indices)).astype(int)]

@@ -1,4 +1,4 @@
-"""Did this view see through that point?"""
+"""Eight points at a time, on one camera's rays, looked up in other depth images."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,13 +11,6 @@ from depthcast.support.vector import floor, gather
 
 SAME_SURFACE = 0.04  # as a share of depth
 _0, _HALF = np.float32(0), np.float32(0.5)
-HIDDEN, SUPPORTS, SEES_THROUGH = range(3)
-
-
-@inlined
-def sight(measured_m: float, depth_m: float, slack_m: float) -> int:
-    """What a view that measured one depth says of a point at another, on the same ray."""
-    return HIDDEN if measured_m < depth_m - slack_m else SEES_THROUGH if measured_m > depth_m + slack_m else SUPPORTS
 
 
 class DepthImages(NamedTuple):

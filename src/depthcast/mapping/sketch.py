@@ -8,7 +8,8 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera, relative_pose
 from depthcast.geometry.view import View
-from depthcast.geometry.visibility import HIDDEN, SAME_SURFACE, SEES_THROUGH, sight
+from depthcast.geometry.visibility import SAME_SURFACE
+from depthcast.sensing.sight import HIDDEN, SEES_THROUGH, sight
 from depthcast.support.compiling import lean_kernel
 
 _CELLS = 64 * 48
