@@ -1,5 +1,6 @@
 """depthcast clean, run as a user runs it. The data set is read by nerfstudio's conventions, not by our reader."""
 
+import io
 import json
 import shutil
 from dataclasses import replace
@@ -12,7 +13,8 @@ from PIL import Image
 from ply_files import ply_vertices
 
 import depthcast as dc
-from depthcast.export import clean
+from depthcast.export import clean_folder
+from depthcast.export.clean_frame import cleaned_frame
 from depthcast.geometry.camera import resized_camera
 
 NORMAL = np.array([0.5, 0.2, 1])  # of the plane NORMAL · x = 2
@@ -68,15 +70,15 @@ def test_the_data_set_holds_the_photos_and_the_true_surface(cli, tmp_path, shift
 
 def test_a_stopped_run_resumes_to_the_same_files(cli, scan, tmp_path, monkeypatch):
     assert cli("clean", scan, "--out", tmp_path / "whole").code == 0
-    save_part, saved = clean._save_part, []
+    write_bytes = clean_folder.write_bytes
 
-    def dies_at_the_third(*part):
-        if len(saved) == 2:
+    def dies_in_the_third_frame(path, data):
+        if path.match("errors/000002.png"):
             raise SystemExit(137)
-        saved.append(save_part(*part))
+        write_bytes(path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(clean, "_save_part", dies_at_the_third)
+        patch.setattr(clean_folder, "write_bytes", dies_in_the_third_frame)
         assert cli("clean", scan, "--out", tmp_path / "parts").code == 137
     assert not (tmp_path / "parts" / "transforms.json").exists()
     (tmp_path / "parts" / "depth" / ".0123456789ab.partial").write_bytes(b"half")
@@ -105,7 +107,7 @@ def test_a_record_of_format_1_is_known_and_a_newer_one_is_refused(cli, scan, tmp
     record = {"format": "depthcast-clean", "format_version": 1, "made_from": {"--every": 7}, "finished": True}
     (out / "clean.json").write_text(json.dumps(record))
     assert "pass --overwrite" in cli("clean", scan, "--out", out).err
-    (out / "clean.json").write_text(json.dumps(record | {"format_version": 2}))
+    (out / "clean.json").write_text(json.dumps(record | {"format_version": 3}))
     assert "Upgrade depthcast" in cli("clean", scan, "--out", out, "--overwrite").err
 
 
@@ -131,13 +133,13 @@ def test_captures_of_one_name_on_dask(cli, scan, tmp_path):
     assert [len(dc.load(tmp_path / "out" / name)) for name in ("hall-iphone", "kitchen-iphone")] == [1, 1]
 
 
-def test_a_skewed_camera_is_straightened_with_its_photo(tmp_path):
+def test_a_skewed_camera_is_straightened_with_its_photo():
     camera = camera_at(size=(32, 24))
     camera = replace(camera, K=camera.K + np.array([[0, 3, 0], [0, 0, 0], [0, 0, 0]]))
     grey = np.uint8(100 * plane_depth(resized_camera(camera, 128, 96)) - 100)  # so that the photo tells the depth
     frame = dc.Frame(camera=camera, depth=plane_depth(camera), color=np.dstack([grey] * 3))
-    entry, _, _ = clean.write_cleaned(tmp_path, 0, dc.fit([frame]), frame, b"stale", 1, 10)
-    photo, depth_mm = (np.asarray(Image.open(tmp_path / entry[key])) for key in ("file_path", "depth_file_path"))
+    files = cleaned_frame(0, dc.fit([frame]), frame, b"stale", 1, 10, "observed").files
+    photo, depth_mm = (np.asarray(Image.open(io.BytesIO(files[f"{kind}/000000.png"]))) for kind in ("images", "depth"))
     truth_m = plane_depth(camera_at(size=(128, 96)))[:, 8:-8]
     assert np.abs(photo[:, 8:-8, 0] / 100 + 1.005 - truth_m).mean() < 0.006
     assert np.abs(depth_mm[:, 8:-8] / 1000 - truth_m).mean() < 0.006

@@ -169,7 +169,7 @@ def test_a_mesh_that_cannot_be_made_is_explained(cli, frames, tmp_path):
 def test_running_out_of_memory_is_explained_and_leaves_nothing(cli, frames, tmp_path, monkeypatch, output):
     _, path = saved(frames, tmp_path)
     monkeypatch.setattr(np.rec, "fromarrays", lambda *_, **__: np.empty(2**60, np.uint8))
-    result = cli("export", path, output, tmp_path / "out")
+    result = cli("export", path, output, tmp_path / ("out.ply" if output == "--points" else "out"))
     assert result.code == 1 and "ran out of memory" in result.err
     assert list(tmp_path.iterdir()) == [path]
 

@@ -55,7 +55,8 @@ def test_a_changed_constant_two_imports_away_reaches_a_cached_kernel(tmp_path):
         "from depthcast.middle import ANSWER\nfrom depthcast.support.compiling import kernel\n"
         "print(kernel(lambda: ANSWER)())\n"
     )
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "DEPTHCAST_CACHE": str(tmp_path / "cache")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {"PYTHONPATH": str(tmp_path), "DEPTHCAST_CACHE": str(tmp_path / "cache")}
     for answer in (1, 22):
         (copy / "constants/__init__.py").write_text(f"ANSWER = {answer}\n")
         assert int(subprocess.check_output([sys.executable, "-m", "depthcast.outer"], env=environment)) == answer

@@ -8,6 +8,7 @@ import typer
 from depthcast.cli import check, clean, demo, evaluate, export, fit, gpu, predict, study, track, train, view
 from depthcast.cli.parsing import GroupedHelp
 from depthcast.support.errors import DepthcastError
+from depthcast.support.guard import guarded
 from depthcast.support.limits import within_memory
 from depthcast.version import __version__
 
@@ -45,7 +46,7 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 on bad input or a failed check, and 2 on bad usage."""
     try:
-        with within_memory("The command"):
+        with guarded(), within_memory("The command"):
             app(arguments, prog_name="depthcast")
     except DepthcastError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from depthcast.cli.parsing import Overwrite
+from depthcast.cli.parsing import Overwrite, claim_output
 from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import progress_bar
 
@@ -32,13 +32,10 @@ def check(
     from depthcast.check.capture import check_capture
     from depthcast.check.picture import path_as_png
     from depthcast.check.text import report_text
-    from depthcast.export.folder import require_free_file
     from depthcast.support.atomic import write_bytes
 
     if picture is not None:
-        if picture.suffix.lower() != ".png":
-            raise typer.BadParameter("the picture is a PNG, so its name must end in .png.", param_hint="--picture")
-        require_free_file(picture, overwrite, capture)
+        claim_output(picture, "--picture", [".png"], overwrite)
     loaded = open_capture(capture, reader)
     if every_frame:
         with progress_bar() as progress:

@@ -13,6 +13,7 @@ from typer import Option
 
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted, progress_bar, warn
+from depthcast.support.errors import OutputError
 
 if TYPE_CHECKING:
     from depthcast.export.clean import Job, Outcome
@@ -61,8 +62,9 @@ def clean(
     jobs = [Job(capture, place, reader, every, max_error, overwrite) for capture, place in places.items()]
     pool = Pool(workers, scheduler, max(thread_count() // max(workers, 1), 1), partial(print, file=sys.stderr))
     messages = _Messages(named=len(jobs) > 1)
-    previews = pool.completed(preview, jobs)
+    previews = list(pool.completed(preview, jobs))
     ready = [replace(job, warnings=seen.warnings) for job, seen in previews if messages.went_well(job, seen) and seen]
+    _require_inputs_elsewhere(previews, ready)
     written = 0
     for job, outcome in _ended(ready, pool, messages):
         if messages.went_well(job, outcome) and outcome:
@@ -87,6 +89,18 @@ def _places(captures: list[Path], out: Path) -> dict[Path, Path]:
     if len(set(names)) < len(names):
         names = ["-".join(path.relative_to(os.path.commonpath(paths)).parts) for path in paths]
     return {given[path]: out / name for path, name in zip(paths, folder_names(names), strict=True)}
+
+
+def _require_inputs_elsewhere(previews: "list[tuple[Job, Outcome | None]]", ready: "list[Job]") -> None:
+    """Each job guards its own inputs. This keeps it off those of the others."""
+    places = {job.out.resolve(): job.out for job in ready}
+    for job, seen in previews:
+        for folder in seen.folders_read if seen else ():
+            if out := next((places[each] for each in (folder, *folder.parents) if each in places), None):
+                raise OutputError(
+                    f"{out} holds files of the capture {job.capture}, which cleaning could destroy. "
+                    "Choose another --out."
+                )
 
 
 class _Messages:

@@ -52,9 +52,9 @@ def evaluate(
 ) -> None:
     """Compare methods on captures, by predicting frames that they were not given."""
     from depthcast.evaluation import report, run, tables
-    from depthcast.export.folder import require_free_file
     from depthcast.scoring.episodes import poses_origin
     from depthcast.support.atomic import write_bytes
+    from depthcast.support.guard import claim
     from depthcast.support.pools import Pool
 
     paths = list(dict.fromkeys(captures))
@@ -67,7 +67,7 @@ def evaluate(
         return _export(run.exported_inputs(loaded, run.Settings([], episodes, regime=regime)), export_inputs, overwrite)
     settings = run.Settings(_methods(methods, steps), episodes, steps, device, regime, poses_origin(reader))
     for file in [out / name for name in report.FILES] if out else []:
-        require_free_file(file, overwrite, paths[0])
+        claim(file, overwrite)
     loaded = [] if scheduler else [open_capture(path, reader) for path in paths]
     with progress_bar() as progress:
         if scheduler:

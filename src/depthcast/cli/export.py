@@ -12,8 +12,9 @@ from depthcast.cli.exports.output import Output
 from depthcast.cli.exports.points import PointsOutput
 from depthcast.cli.exports.splats import SplatsOutput
 from depthcast.cli.fit_options import SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Flag, Inputs, Overwrite, Source, flag_group, flag_of
+from depthcast.cli.parsing import Flag, Inputs, Overwrite, Source, flag_group, flag_of, require_suffix
 from depthcast.cli.reader_options import with_reader_options
+from depthcast.support.guard import claim
 
 # The folder comes first, so that the files may be written inside it.
 OUTPUTS: tuple[type[Output], ...] = (NerfstudioOutput, MeshOutput, SplatsOutput, PointsOutput, OccupancyOutput)
@@ -55,11 +56,8 @@ def export(
       depthcast export room.depthcast --nerfstudio data/ --cameras path.json
     """
     outputs = _asked(paths, options, overwrite)
-
-    from depthcast.export.folder import require_free_file
-
     for path in (path for output in outputs for path in output.files()):
-        require_free_file(path, overwrite, source)
+        claim(path, overwrite)
 
     from depthcast.cli.sources import LazySource
 
@@ -76,9 +74,8 @@ def _asked(paths: dict[str, Path], options: dict[str, Any], overwrite: bool) -> 
         if not any(flag in kind.flags for kind in kinds):
             raise typer.BadParameter(f"it needs {_takers(flag)}.", param_hint=flag_of(flag))
     for kind in kinds:
-        if kind.suffixes and paths[kind.name].suffix.lower() not in kind.suffixes:
-            complaint = f"its name must end in {' or '.join(kind.suffixes)}."
-            raise typer.BadParameter(complaint, param_hint=flag_of(kind.name))
+        if kind.suffixes:
+            require_suffix(paths[kind.name], flag_of(kind.name), kind.suffixes)
     return [
         kind(paths[kind.name], {flag: options[flag] for flag in kind.flags if flag in options}, overwrite)
         for kind in kinds

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from depthcast.cli.fit_options import SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Inputs, Overwrite, indices_text
+from depthcast.cli.parsing import Inputs, Overwrite, claim_output, indices_text
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted
 from depthcast.support.errors import InputError
@@ -30,9 +30,7 @@ def fit(
     Example:
       depthcast fit scan/ --out room.depthcast
     """
-    from depthcast.export.folder import require_free_file
-
-    require_free_file(out, overwrite, capture)
+    claim_output(out, "--out", (".depthcast", ".scene", ""), overwrite)
 
     from depthcast.cli.sources import LazySource
 

@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from depthcast.support.errors import FrameIndexError
+from depthcast.support.guard import claim
 
 Command = Callable[..., Any]
 Flag = tuple[Any, str | None, str]  # its type, placeholder and help
@@ -72,6 +73,17 @@ def flag_group(
         return wrapper
 
     return decorate
+
+
+def claim_output(path: Path, flag: str, suffixes: Sequence[str], overwrite: bool) -> None:
+    """Call it before any work, for each file that a flag names. Among `suffixes`, "" allows a name with none."""
+    require_suffix(path, flag, suffixes)
+    claim(path, overwrite)
+
+
+def require_suffix(path: Path, flag: str, suffixes: Sequence[str]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise typer.BadParameter(f"its name must end in {' or '.join(filter(None, suffixes))}.", param_hint=flag)
 
 
 def flag_of(setting: str) -> str:

@@ -22,6 +22,7 @@ from depthcast.mapping.upright import named, up_of
 from depthcast.methods.table import DEFAULT, method_named
 from depthcast.scene.scene import Scene, fit, load_scene, views_of
 from depthcast.support.errors import InputError
+from depthcast.support.guard import reading
 
 
 def is_scene_file(path: Path) -> bool:
@@ -38,6 +39,7 @@ def open_scene(path: Path, settings: dict[str, Any], unused: dict[str, Any]) -> 
         if name not in ("device", "method") and value is not None:
             complaint = f"it has no effect on {path}, which is fitted already. Pass the capture instead."
             raise typer.BadParameter(complaint, param_hint=flag_of(name))
+    reading(path)
     scene = load_scene(path, device=settings.get("device", "cpu"))
     if settings.get("method", method := scene.info["settings"]["method"]) != method:
         raise typer.BadParameter(f"{path} was fitted with {method}. Pass the capture instead.", param_hint="--method")

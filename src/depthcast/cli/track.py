@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from depthcast.cli.parsing import Overwrite
+from depthcast.cli.parsing import Overwrite, claim_output
 from depthcast.cli.reader_options import open_capture, with_reader_options
 from depthcast.cli.terminal import counted, warn
 
@@ -28,7 +28,6 @@ def track(
     """
     from depthcast.captures.io.pose_files import trajectory_text
     from depthcast.captures.reposing import ReposedCapture
-    from depthcast.export.folder import require_free_file
     from depthcast.export.trajectory import trajectory_png
     from depthcast.support.atomic import write_bytes
 
@@ -36,12 +35,8 @@ def track(
     if reader["poses"].lower() == "stored":
         raise typer.BadParameter("there would be nothing to find. Pass tracked or refined.", param_hint="--poses")
     picture = picture or out.parent / f"{out.stem}.png"
-    if picture.suffix.lower() != ".png":
-        raise typer.BadParameter("the picture is a PNG, so its name must end in .png.", param_hint="--picture")
-    if picture.resolve() == out.resolve():
-        raise typer.BadParameter("the trajectory is text, so give it a name such as poses.txt.", param_hint="--out")
-    for path in (out, picture):
-        require_free_file(path, overwrite, capture)
+    claim_output(out, "--out", (".txt", ".tum", ""), overwrite)
+    claim_output(picture, "--picture", [".png"], overwrite)
 
     found = open_capture(capture, reader)
     assert isinstance(found, ReposedCapture)

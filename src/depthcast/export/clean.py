@@ -1,11 +1,10 @@
 """A whole capture as a cleaned data set. A run that is stopped goes on from the last frame that it finished."""
 
 import hashlib
-import io
 import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,11 @@ from depthcast.captures import load
 from depthcast.captures.capture import Capture
 from depthcast.check.quick import capture_warnings
 from depthcast.export import clean_folder
-from depthcast.export.clean_frame import write_cleaned
-from depthcast.export.dataset import write_transforms
+from depthcast.export.clean_frame import cleaned_frame
 from depthcast.methods.clean.model import load_clean_model
 from depthcast.scene.scene import Scene, fit, load_scene
-from depthcast.support.atomic import unwritable, write_bytes
-from depthcast.support.errors import DepthcastError, InputError
+from depthcast.support.errors import DepthcastError, InputError, unwritable
+from depthcast.support.guard import guarded
 
 SEED_POINTS = 300_000
 _FITTING_SHARE = 0.1  # of the progress bar
@@ -44,59 +42,55 @@ class Outcome:
     error: str | None = None
     frames: int = 0
     reused: int = 0  # of those frames, how many an earlier run had finished
+    folders_read: set[Path] = field(default_factory=set)  # where the capture's files really lie
 
 
 def preview(job: Job) -> Outcome:
     """What can be said of a job in moments. Poses that are still to be refined or tracked cannot be checked yet."""
-    try:
-        clean_folder.earlier_record(job.out, job.capture)
-        if job.reader.get("poses", "stored") != "stored":
-            return Outcome()
-        capture = load(job.capture, **job.reader)
-        _frames_to_clean(capture, job)
-        return Outcome(_warnings(capture))
-    except DepthcastError as error:
-        return Outcome(error=str(error))
-    except OSError as error:
-        return Outcome(error=str(unwritable(job.out, error)))
+    outcome = Outcome()
+    with guarded() as guard, _errors_into(outcome, job):
+        clean_folder.record_in(job.out, job.capture)
+        if job.reader.get("poses", "stored") == "stored":
+            _frames_to_clean(capture := load(job.capture, **job.reader), job)
+            outcome.warnings = _warnings(capture)
+        else:
+            with suppress(InputError):  # it may have no stored poses
+                load(job.capture, **job.reader | {"poses": "stored"})
+    outcome.folders_read = {Path(path).resolve().parent for path in guard.inputs.paths}
+    return outcome
 
 
 def run(job: Job, report: Report = lambda *_: None, warn: Callable[..., None] = lambda *_: None) -> Outcome:
+    outcome = Outcome()
+    with guarded(), _errors_into(outcome, job):
+        capture = load(job.capture, **job.reader, progress=lambda doing, _: report(doing, 0))
+        indices = _frames_to_clean(capture, job)
+        with clean_folder.opened(job.out, job.capture, _made_from(capture, job), job.overwrite) as folder:
+            to_do, warnings = folder.frames_to_do(indices), folder.record.warnings
+            if to_do or not folder.record.finished:
+                warn(*(warnings := _warnings(capture) if job.warnings is None else job.warnings))
+                scene = _scene(capture, folder.scene_path, report)
+                warn(*(warnings := list(dict.fromkeys(warnings + scene.warnings))))
+                seed_points, masks = SEED_POINTS // len(indices) + 1, folder.record.masks
+                for done, index in enumerate(to_do, len(indices) - len(to_do)):
+                    share = _FITTING_SHARE + (1 - _FITTING_SHARE) * done / len(indices)
+                    report(f"Cleaning {done + 1:,} of {len(indices):,}", share)
+                    frame, photo = capture[index], capture.photo_bytes(index)
+                    folder.add(index, cleaned_frame(index, scene, frame, photo, job.max_error, seed_points, masks))
+            folder.finish(indices, warnings)
+        outcome = Outcome(warnings, frames=len(indices), reused=len(indices) - len(to_do))
+    return outcome
+
+
+@contextmanager
+def _errors_into(outcome: Outcome, job: Job) -> Iterator[None]:
     """Bad input ends in the outcome's error, so that it does not stop the other captures."""
     try:
-        return _run(job, report, warn)
+        yield
     except DepthcastError as error:
-        return Outcome(error=str(error))
+        outcome.error = str(error)
     except OSError as error:
-        return Outcome(error=str(unwritable(job.out, error)))
-
-
-def _run(job: Job, report: Report, warn: Callable[..., None]) -> Outcome:
-    capture = load(job.capture, **job.reader, progress=lambda doing, _: report(doing, 0))
-    indices = _frames_to_clean(capture, job)
-    record = clean_folder.begin(job.out, job.capture, _made_from(capture, job), job.overwrite)
-    if record.finished:
-        clean_folder.tidy(job.out)
-        return Outcome(record.warnings, frames=record.frames, reused=record.frames)
-    warn(*(warnings := _warnings(capture) if job.warnings is None else job.warnings))
-    scene = _scene(capture, job.out / clean_folder.UNFINISHED / "scene.depthcast", report)
-    warn(*(warnings := list(dict.fromkeys(warnings + scene.warnings))))
-
-    # Files are numbered as `check` numbers the frames. A frame's part is written last, and so marks it as done.
-    parts = {index: job.out / clean_folder.UNFINISHED / f"{index:06d}.npz" for index in indices}
-    reused, seed_points = sum(part.exists() for part in parts.values()), SEED_POINTS // len(indices) + 1
-    for done, (index, part) in enumerate(parts.items()):
-        if not part.exists():
-            share = _FITTING_SHARE + (1 - _FITTING_SHARE) * done / len(parts)
-            report(f"Cleaning {done + 1:,} of {len(parts):,}", share)
-            frame, photo_file = capture[index], capture.photo_bytes(index)
-            _save_part(part, *write_cleaned(job.out, index, scene, frame, photo_file, job.max_error, seed_points))
-    entries, points_m, colors = zip(*map(_read_part, parts.values()), strict=True)
-    write_transforms(job.out, list(entries), np.concatenate(points_m), np.concatenate(colors))
-    record.frames, record.warnings, record.finished = len(parts), warnings, True
-    clean_folder.save(job.out, record)
-    clean_folder.tidy(job.out)
-    return Outcome(warnings, frames=len(parts), reused=reused)
+        outcome.error = str(unwritable(job.out, error))
 
 
 def _warnings(capture: Capture) -> list[str]:
@@ -138,13 +132,3 @@ def _scene(capture: Capture, path: Path, report: Report) -> Scene:
     if not path.exists():
         fit(capture, progress=lambda done, total: report("Fitting", _FITTING_SHARE * done / total)).save(path)
     return load_scene(path)
-
-
-def _save_part(path: Path, entry: dict[str, Any], points_m: np.ndarray, colors: np.ndarray) -> None:
-    np.savez(file := io.BytesIO(), entry=json.dumps(entry), points_m=points_m, colors=colors)
-    write_bytes(path, file.getvalue())
-
-
-def _read_part(path: Path) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    with np.load(path) as part:
-        return json.loads(str(part["entry"])), part["points_m"], part["colors"]

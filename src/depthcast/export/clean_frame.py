@@ -1,15 +1,11 @@
 """One cleaned frame as files: photo, depth, mask, error bars and normals, and its share of the seed cloud."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from depthcast.export.clean_folder import NORMALS
-from depthcast.export.dataset import write_frame
+from depthcast.export.dataset import Entry, Files, frame_files
 from depthcast.export.images import as_bytes, png_bytes
 from depthcast.geometry.camera import Camera, centre, pixel_rays, resized_camera
 from depthcast.geometry.frame import Frame
@@ -18,17 +14,25 @@ from depthcast.geometry.photos import deskewed, photo_camera, without_skew
 from depthcast.geometry.sampling import even_sample
 from depthcast.geometry.view import capped_size
 from depthcast.scene.scene import Scene
-from depthcast.support.atomic import write_bytes
-from depthcast.support.threads import parallel_map
+from depthcast.support.threads import side_by_side
 
+NORMALS = "normals_from_pretrain"  # DN-Splatter looks for this name
 ERROR_UNIT = 1e-4
 _NORMAL_PIXELS = 256 * 192  # differences between finer pixels would be mostly noise
 
 
-def write_cleaned(
-    out: Path, number: int, scene: Scene, frame: Frame, photo_file: bytes | None, max_error: float, seed_points: int
-) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """Returns the frame's entry in transforms.json, and its points in the world with their colours."""
+@dataclass(frozen=True)
+class CleanedFrame:
+    entry: Entry
+    files: Files
+    points_m: np.ndarray  # in the world
+    colors: np.ndarray
+
+
+def cleaned_frame(
+    number: int, scene: Scene, frame: Frame, photo_file: bytes | None, max_error: float, seed_points: int, masks: str
+) -> CleanedFrame:
+    """`masks` names their folder."""
     assert frame.color is not None
     camera, photo, name = photo_camera(frame), as_bytes(frame.color), f"{number:06d}.png"
     if camera.K[0, 1]:
@@ -39,22 +43,25 @@ def write_cleaned(
     assert error is not None
     depth_m = np.where(error <= max_error, clean.depth, np.float32(0))
     mask = clean.observed & (depth_m > 0)
-    # nerfstudio's own mask_path would take those pixels of the photo out of the training too.
-    entry = {"depth_mask_path": f"masks/{name}", "depth_error_path": f"errors/{name}"}
-    entry |= {"normal_file_path": f"{NORMALS}/{name}", "source_name": frame.name or ""}
-    writes: tuple[Callable[[], Any], ...] = (
-        lambda: write_bytes(out / NORMALS / name, png_bytes(_normal_map(clean.depth, camera))),
-        lambda: write_frame(out, number, camera, photo_file or photo, depth_m),
-        lambda: write_bytes(out / "errors" / name, png_bytes(np.ceil(error / ERROR_UNIT).clip(1, 65535).astype("u2"))),
-        lambda: write_bytes(out / "masks" / name, png_bytes(np.uint8(255) * mask)),
+    (entry, files), normals_png, error_png, mask_png = side_by_side(
+        lambda: frame_files(number, camera, photo_file or photo, depth_m),
+        lambda: png_bytes(_normal_map(clean.depth, camera)),
+        lambda: png_bytes(np.ceil(error / ERROR_UNIT).clip(1, 65535).astype(np.uint16)),
+        lambda: png_bytes(np.uint8(255) * mask),
     )
-    entry = parallel_map(lambda write: write(), writes)[1] | entry
+    for key, folder, data in (
+        ("depth_mask_path", masks, mask_png),  # nerfstudio's own mask_path would take pixels out of the photo too
+        ("depth_error_path", "errors", error_png),
+        ("normal_file_path", NORMALS, normals_png),
+    ):
+        entry[key], files[f"{folder}/{name}"] = f"{folder}/{name}", data
+    entry["source_name"] = frame.name or ""
 
     sure = np.flatnonzero(mask & (error < 3 * np.median(error[::4, ::4])))
     rows, columns = np.divmod(even_sample(sure, min(seed_points, len(sure))), camera.width)
     rays = np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(camera.K).T
     points_m = (rays * depth_m[rows, columns, None]) @ camera.world_from_camera[:3, :3].T + centre(camera)
-    return entry, points_m, photo[rows, columns]
+    return CleanedFrame(entry, files, points_m, photo[rows, columns])
 
 
 def _normal_map(depth_m: np.ndarray, camera: Camera) -> np.ndarray:

@@ -1,47 +1,69 @@
-"""Output folders. One is built beside its place and swapped in whole, and its run.json lists what it holds."""
+"""Output folders. Each has a record of the files that depthcast wrote in it, and no others are ever replaced."""
 
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-import psutil
 from pydantic import BaseModel, ValidationError
 
-from depthcast.support.atomic import unwritable
-from depthcast.support.errors import OutputError, require_known_format
+from depthcast.support.errors import OutputError, require_known_format, unwritable
+from depthcast.support.guard import require_unread
+from depthcast.support.locks import is_scrap, locked, sweep
 from depthcast.version import __version__
 
 RECORD_NAME = "run.json"
 RECORD_VERSION = 1
+_FILE_SUFFIXES = ".csv .depthcast .exr .glb .html .jpg .json .mp4 .npy .npz .obj .pdf .ply .png .spz .tar .txt .zip"
 
 
-class _Listing(BaseModel):
-    """The part of run.json that every output folder has."""
-
-    format: Literal["depthcast-run"]
+class FolderRecord(BaseModel):
+    format: str
     format_version: int
     files: list[str] = []
 
 
-def require_free_file(path: Path, overwrite: bool, source: Path) -> None:
-    """Refuse now, before any computing, a file that could not be written later."""
+class _RunRecord(FolderRecord):
+    format: Literal["depthcast-run"]
+
+
+Kind = TypeVar("Kind", bound=FolderRecord)
+
+
+def earlier_record(path: Path, kind: type[Kind], newest: int) -> Kind | None:
+    """The record at `path`, or None if its folder is new or empty. A folder that holds something else is refused."""
+    out = path.parent
+    if not out.exists():
+        if out.suffix.lower() in _FILE_SUFFIXES.split():
+            raise OutputError(f"{out} would be a folder, and not a {out.suffix} file. Give the name of a folder.")
+        return None
+    if not out.is_dir():
+        raise OutputError(f"{out} is a file. Give the name of a folder to write.")
+    if all(is_scrap(each.name) or each.name == ".DS_Store" for each in out.iterdir()):
+        return None
     try:
-        if path.is_dir():
-            raise OutputError(f"{path} is a folder. Give the name of a file to write.")
-        if path.resolve() == source.resolve():
-            raise OutputError(f"{path} is the input itself. Choose another path.")
-        if path.exists() and not overwrite:
-            raise OutputError(f"{path} already exists. Choose another path, or pass --overwrite.")
-        parent = next(folder for folder in path.absolute().parents if folder.exists())
-    except OSError as error:
-        raise unwritable(path, error) from None
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise OutputError(f"{path} cannot be written, since {parent} is not a writable folder. Choose another path.")
+        record = kind.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        raise OutputError(
+            f"{out} already exists and is not an earlier output of this kind, so not even --overwrite replaces it. "
+            "Choose a new or empty folder."
+        ) from None
+    require_known_format(path, record.format_version, newest)
+    return record
+
+
+def own_files(out: Path, names: Iterable[str]) -> list[Path]:
+    """Those of a record's files that are still there, and are not behind a link."""
+    place = out.resolve()
+    return [out / name for name in names if (path := place / name).is_file() and path.resolve() == path]
+
+
+def in_the_way(path: Path) -> OutputError:
+    return OutputError(f"{path} was not written by depthcast, and this run would replace it. Move it away.")
 
 
 @contextmanager
@@ -55,26 +77,27 @@ def staged_folder(out: Path, overwrite: bool, record: dict[str, Any], source: Pa
         source: What the run reads. An output that holds it is never replaced.
     """
     place = Path(os.path.realpath(out))  # a link to a folder stays a link
-    stage, earlier = (place.parent / f".{place.name}.{os.getpid()}.{role}" for role in ("partial", "earlier"))
     try:
-        _tidy_after_killed_runs(place)
-        _replaceable_files(out, overwrite)
-        _require_swappable(out, place, source)
-        stage.mkdir(parents=True)
-        yield stage
-        _write_record(stage, record)
-        ours = _replaceable_files(out, overwrite)  # again, since a long run gives others time to write there
-        if place.exists():
-            _carry_over(place, stage, ours)
-            shutil.copymode(place, stage)
-            place.rename(earlier)
-        stage.rename(place)
+        with locked(place) as stage:
+            sweep(place.parent)
+            _settle(earlier := stage.with_suffix(".earlier"), place)
+            _replaceable_files(out, overwrite)
+            _require_swappable(out, place, source)
+            stage.mkdir()
+            yield stage
+            _write_record(stage, record)
+            ours = _replaceable_files(out, overwrite)  # again, since the run has read, and others may have written
+            try:
+                if place.exists():
+                    _carry_over(place, stage, ours)
+                    shutil.copymode(place, stage)
+                    place.rename(earlier)
+                stage.rename(place)
+            finally:
+                with suppress(OSError):
+                    _settle(earlier, place)
     except OSError as error:
         raise unwritable(out, error) from error
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-        with suppress(OSError):
-            _settle(earlier, place)
 
 
 def _require_swappable(out: Path, place: Path, source: Path | None) -> None:
@@ -89,22 +112,11 @@ def _require_swappable(out: Path, place: Path, source: Path | None) -> None:
 
 def _replaceable_files(out: Path, overwrite: bool) -> set[str]:
     """The files that an earlier run wrote in `out`."""
-    if not out.exists():
+    if (earlier := earlier_record(out / RECORD_NAME, _RunRecord, RECORD_VERSION)) is None:
         return set()
-    if not out.is_dir():
-        raise OutputError(f"{out} is a file. Give the name of a folder to write.")
-    if not any(out.iterdir()):
-        return set()
-    try:
-        earlier = _Listing.model_validate_json((out / RECORD_NAME).read_bytes())
-    except (OSError, ValidationError):
-        raise OutputError(
-            f"{out} already exists and is not an earlier output of this kind, so not even --overwrite replaces it. "
-            "Choose a new or empty folder."
-        ) from None
-    require_known_format(out / RECORD_NAME, earlier.format_version, RECORD_VERSION)
     if not overwrite:
         raise OutputError(f"{out} already exists. Choose another path, or pass --overwrite.")
+    require_unread(own_files(out, earlier.files))
     return {RECORD_NAME, *earlier.files}
 
 
@@ -129,7 +141,7 @@ def _carry_over(place: Path, stage: Path, ours: set[str]) -> None:
             (stage / name).mkdir(parents=True, exist_ok=True)
             continue
         if (stage / name).exists():
-            raise OutputError(f"{path} was not written by depthcast, and this run would replace it. Move it away.")
+            raise in_the_way(path)
         (stage / name).parent.mkdir(parents=True, exist_ok=True)
         try:
             os.link(path, stage / name, follow_symlinks=False)
@@ -143,15 +155,3 @@ def _settle(earlier: Path, place: Path) -> None:
         shutil.rmtree(earlier)
     elif earlier.exists():
         earlier.rename(place)
-
-
-def _tidy_after_killed_runs(place: Path) -> None:
-    for path in list(place.parent.iterdir()) if place.parent.is_dir() else []:
-        match = re.fullmatch(rf"\.{re.escape(place.name)}\.(\d{{1,9}})\.(partial|earlier)", path.name)
-        # In containers every run has the same process id.
-        if not match or (int(match[1]) != os.getpid() and psutil.pid_exists(int(match[1]))):
-            continue
-        if match[2] == "partial":
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            _settle(path, place)

@@ -1,7 +1,7 @@
 """A scene as a coloured point cloud."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from depthcast.export.images import as_bytes
 from depthcast.geometry.camera import world_points
 from depthcast.geometry.sampling import even_sample
 from depthcast.geometry.view import View, color_or_borrowed
-from depthcast.splat.ply import local_origin_m, write_vertices
+from depthcast.splat.ply import local_origin_m
+from depthcast.support.ply import write_elements
 
 
 def measured_points(
@@ -27,8 +28,8 @@ def measured_points(
     return np.concatenate(points_m), np.concatenate(colors)
 
 
-def write_points(path: Path, points_m: np.ndarray, colors: np.ndarray) -> None:
+def write_points(file: BinaryIO, points_m: np.ndarray, colors: np.ndarray) -> None:
     # Point-cloud tools read doubles, so a far scene needs no shift.
     points_m = points_m if local_origin_m(points_m).any() else points_m.astype(np.float32)
     columns = dict(zip(("x", "y", "z", "red", "green", "blue"), (*points_m.T, *as_bytes(colors).T), strict=True))
-    write_vertices(path, columns, np.zeros(3), overwrite=True)
+    write_elements(file, {"vertex": columns})

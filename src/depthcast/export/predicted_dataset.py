@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.export.dataset import write_frame, write_transforms
+from depthcast.export.dataset import listing_files, write_files, write_frame
 from depthcast.export.images import trusted
 from depthcast.export.points import measured_points
 from depthcast.export.queries import Query
@@ -84,7 +84,7 @@ def write_predicted_dataset(
         depth_m = trusted(prediction.depth, prediction, observed_only)
         entries.append(write_frame(folder, position, camera, photo, depth_m))
         names.append(picture.name)
-    write_transforms(folder, entries, *measured_points(views_of(scene), _SEED_POINTS))
+    write_files(folder, listing_files(entries, *measured_points(views_of(scene), _SEED_POINTS)))
     return names
 
 

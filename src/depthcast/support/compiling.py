@@ -1,11 +1,12 @@
 """How kernels are compiled and cached."""
 
+import ast
 import hashlib
 import logging
 import os
-import re
 from collections.abc import Callable
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,35 @@ import platformdirs
 from numba.core import event
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from depthcast((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @cache
 def _imported_by(file: Path) -> set[Path]:
-    """The package's files that this one imports at its top."""
-    files = set()
-    for module, names in _IMPORT.findall(file.read_text("utf-8")):
-        home = _PACKAGE.joinpath(*module.split("."))
-        for name in re.findall(r"\w+", names):
-            places = (home / f"{name}.py", home / name / "__init__.py", home.with_suffix(".py"), home / "__init__.py")
-            files.add(next(place for place in places if place.is_file()))
-    return files
+    """The package's files that this one takes global names from. A kernel can use no others."""
+    package = ".".join(file.relative_to(_PACKAGE.parent).parts[:-1]) if file.is_relative_to(_PACKAGE) else None
+    # Imports come before the first definition, and parsing the rest would slow every start.
+    source = file.read_bytes()
+    head = min((source.partition(start)[0] for start in (b"\ndef ", b"\nclass ", b"\n@")), key=len)
+    files, statements = set(), list[ast.AST](ast.parse(head).body)
+    while statements:
+        match statements.pop():
+            case ast.Import(names):
+                files |= {_file_of(alias.name) for alias in names}
+            case ast.ImportFrom(module, names, level) if package or not level:
+                home = resolve_name("." * level + (module or ""), package)
+                files |= {_file_of(f"{home}.{alias.name}") or _file_of(home) for alias in names}
+            case ast.If(ast.Name("TYPE_CHECKING")) | ast.expr():
+                pass
+            case statement:
+                statements += ast.iter_child_nodes(statement)
+    return {each for each in files if each}
+
+
+def _file_of(module: str) -> Path | None:
+    top, *parts = module.split(".")
+    home = _PACKAGE.joinpath(*parts)
+    places = (home / "__init__.py", home.with_suffix(".py")) if top == _PACKAGE.name else ()
+    return next((place for place in places if place.is_file()), None)
 
 
 def sources_of(file: Path) -> set[Path]:
@@ -42,7 +59,7 @@ def _cache_folder(file: Path) -> Path:
     """Numba notices an edit to a kernel's own file only, so all its sources name the folder."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources_of(file)))).hexdigest()[:12]
     root = os.environ.get("DEPTHCAST_CACHE") or platformdirs.user_cache_dir("depthcast")
-    return Path(root) / "kernels" / f"{file.stem}-{digest}"
+    return Path(root) / "kernels" / f"{file.parent.name}.{file.stem}-{digest}"
 
 
 def cached(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
@@ -84,7 +101,7 @@ class _Announcer(event.Listener):
         if not self.announced and module.startswith("depthcast."):
             self.announced = True
             logging.getLogger("depthcast").warning(
-                "Compiling depthcast's kernels for this machine. This happens once, and takes under a minute."
+                "Compiling kernels that this machine has not run before. Later runs of the same kind skip this."
             )
 
     def on_end(self, compile_event: Any) -> None:

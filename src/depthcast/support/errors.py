@@ -25,6 +25,10 @@ class UnavailableError(DepthcastError):
     """An optional package, a model or a device is missing or exhausted."""
 
 
+def unwritable(path: object, error: OSError) -> OutputError:
+    return OutputError(f"{path} cannot be written: {error.strerror or error}. Choose a writable place with free space.")
+
+
 def require_known_format(origin: object, found: object, newest: int) -> None:
     if not isinstance(found, int | float) or found > newest:
         raise InputError(
