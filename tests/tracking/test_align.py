@@ -10,12 +10,12 @@ from depthcast.geometry.camera import relative_pose, world_points
 from depthcast.tracking.align import Pair
 from depthcast.tracking.features import proposals
 from depthcast.tracking.graph import Edge, solved
-from depthcast.tracking.pyramid import pyramid_of, working_view
+from depthcast.tracking.pyramid import image_of, pyramid_of, working_view
 from depthcast.tracking.search import search
 
 
 def prepared(frame):
-    return pyramid_of(working_view(frame))
+    return pyramid_of(image_of(working_view(frame)))
 
 
 def wall(position, paint, skew=0):

@@ -3,27 +3,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from analytic import camera_at, plane_depth
-from walks import assert_near, from_first, motion, poses_of, walk
+from walks import assert_near, at_pose, from_first, motion, poses_of, walk
 
 import depthcast as dc
 from depthcast.tracking.pyramid import working_view
-from depthcast.tracking.recording import Recording
 from depthcast.tracking.trajectory import refine, track
 
 # The generated sensor warps its depth by about 1%, which bends a path of 1.4 m by up to this, in metres and degrees.
 SENSOR_DRIFT = 0.06, 2
 
 
-def recording(frames):
-    return Recording(len(frames), lambda index: working_view(frames[index]))
-
-
 def tracked(frames):
-    return track(recording(frames), lambda doing, share: None)
+    return track(len(frames), lambda index: working_view(frames[index]), lambda doing, share: None)
 
 
 def refined(frames, stored):
-    return refine(recording(frames), stored, lambda doing, share: None)
+    return refine(stored, lambda index: working_view(at_pose(frames[index], stored[index])), lambda doing, share: None)
 
 
 def placed(outcome):

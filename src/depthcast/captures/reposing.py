@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from depthcast.captures.capture import Capture
+from depthcast.geometry.frame import Frame
+from depthcast.geometry.view import View
 from depthcast.support.errors import InputError
 from depthcast.tracking.pyramid import working_view
-from depthcast.tracking.recording import Recording
 from depthcast.tracking.trajectory import Outcome, Progress, refine, track
 
 
@@ -18,9 +19,12 @@ class ReposedCapture(Capture):
 
 def reposed(capture: Capture, mode: str, progress: Progress | None = None) -> ReposedCapture:
     """`mode` is "tracked" or "refined"."""
-    recording = Recording(len(capture), lambda at: working_view(capture[at]) if capture.has_depth[at] else None)
+
+    def view_at(index: int) -> View:
+        return working_view(capture[index] if capture.has_depth[index] else Frame(camera=capture.camera(index)))
+
     progress = progress or (lambda doing, share: None)
-    outcome = track(recording, progress) if mode == "tracked" else refine(recording, capture.poses, progress)
+    outcome = track(len(capture), view_at, progress) if mode == "tracked" else refine(capture.poses, view_at, progress)
     if np.isnan(outcome.poses).all():
         raise InputError(
             f"{capture.path} cannot be tracked: no two of its frames could be aligned. They need depth, a third of "

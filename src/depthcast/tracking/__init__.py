@@ -1,1 +1,1 @@
-"""Camera poses from RGB-D frames. `track` and `refine` are in trajectory.py, and `locate` in locate.py."""
+"""Camera poses from RGB-D frames: live in tracker.py, for a whole recording in trajectory.py, and one in locate.py."""

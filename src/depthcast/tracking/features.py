@@ -1,21 +1,17 @@
-"""Keypoints with depth: they propose poses across wide steps, and find views of the same place."""
+"""Keypoints with depth, which propose poses across wide steps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy import sparse
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.rigid import pose_of
-from depthcast.geometry.sampling import even_sample
 
 _KEYPOINTS = 400
 _DRAWS, _TRIALS = 8000, 100
 _FEWEST_MATCHES = 5
-_WORDS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +37,7 @@ def features_of(grey: np.ndarray | None, inverse_depth: np.ndarray, camera: Came
     return Features(rays / nearest[rows, columns, None], descriptors.astype(np.uint8))
 
 
-def _unit_descriptors(descriptors: np.ndarray) -> np.ndarray:
+def unit_descriptors(descriptors: np.ndarray) -> np.ndarray:
     """RootSIFT, whose inner product is the similarity."""
     return np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True, dtype=np.float32), 1))
 
@@ -55,7 +51,7 @@ def proposals(source: Features, target: Features, most: int = 1) -> list[Proposa
     """The poses of the largest sets of matches that move as one body. Repeated patterns give several."""
     if min(len(source.points_m), len(target.points_m)) < _FEWEST_MATCHES:
         return []
-    similarity = _unit_descriptors(source.descriptors) @ _unit_descriptors(target.descriptors).T
+    similarity = unit_descriptors(source.descriptors) @ unit_descriptors(target.descriptors).T
     best = similarity.argmax(1)
     mutual = np.flatnonzero(similarity.argmax(0)[best] == np.arange(len(best)))
     a, b = source.points_m[mutual], target.points_m[best[mutual]]
@@ -91,16 +87,3 @@ def _rigid_fit(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     left[..., 2] *= np.linalg.det(left @ right)[:, None]
     rotations = left @ right
     return pose_of(rotations, (centre_b - centre_a @ rotations.swapaxes(1, 2))[:, 0])
-
-
-def word_vectors(views: Sequence[Features]) -> sparse.csr_array:
-    """A unit row of tf-idf weights for each view. The vocabulary is a sample of their own descriptors."""
-    pool = np.concatenate([view.descriptors for view in views])
-    if not len(pool):
-        return sparse.csr_array((len(views), 1))
-    words = _unit_descriptors(pool[even_sample(np.arange(len(pool)), min(_WORDS, len(pool) // 8 + 1))])
-    found = [np.unique((_unit_descriptors(view.descriptors) @ words.T).argmax(1)) for view in views]
-    rows, columns = np.repeat(np.arange(len(views)), [len(each) for each in found]), np.concatenate(found)
-    weights = np.log((len(views) + 1) / np.bincount(columns)[columns])
-    weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
-    return sparse.csr_array((weights, (rows, columns)), (len(views), len(words)))

@@ -14,23 +14,23 @@ from depthcast.geometry.view import View
 from depthcast.support.errors import InputError
 from depthcast.tracking.align import MOST_CONFLICT, MOST_SLACK, SAME_POSE, Pair, slack_of
 from depthcast.tracking.features import Features, proposals
+from depthcast.tracking.keyframes import shared_view, some_points
 from depthcast.tracking.loops import FEWEST_INLIERS
-from depthcast.tracking.pyramid import Pyramid, pyramid_of, working_view
-from depthcast.tracking.recording import shared_view, some_points
+from depthcast.tracking.pyramid import Pyramid, image_of, pyramid_of, working_view
 from depthcast.tracking.search import search
 
 _VIEWS = 4  # that a frame is aligned with
 _LEAST_SHARED = 0.2
 
 # A live camera stays near the same views for many frames.
-_pyramid = lru_cache(4 * _VIEWS)(pyramid_of)
+_pyramid = lru_cache(4 * _VIEWS)(lambda view: pyramid_of(image_of(view)))
 _features: WeakKeyDictionary[View, Features] = WeakKeyDictionary()
 
 
 def locate(views: Sequence[View], frame: Frame) -> Camera:
     """The frame's camera, aligned to the views. Its own pose is the first guess; failing that, its looks are."""
     name = f"Frame {frame.name}" if frame.name else "The frame"
-    pyramid = pyramid_of(working_view(frame))
+    pyramid = pyramid_of(image_of(working_view(frame)))
     if pyramid is None:
         raise InputError(f"{name} has too little depth to be located. Pass a frame with a depth image of the scene.")
     for find in (_near_guess, _by_looks):
@@ -67,7 +67,7 @@ def _near_guess(views: Sequence[View], pyramid: Pyramid) -> np.ndarray | None:
 def _by_looks(views: Sequence[View], pyramid: Pyramid) -> np.ndarray | None:
     """The pose that keypoints propose and the images bear out, unless they bear out another too."""
     for view in views:
-        if view not in _features and (other := pyramid_of(view)) is not None:
+        if view not in _features and (other := pyramid_of(image_of(view))) is not None:
             _features[view] = other.features
     proposed = [(p, view) for view in views if view in _features for p in proposals(pyramid.features, _features[view])]
     poses = []

@@ -1,16 +1,20 @@
-"""Links between keyframes that are far apart in time: found by their looks, or by where they seem to be."""
+"""The back end: it links each keyframe with earlier ones, by where it seems to be or by its looks, and solves."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
 
 from depthcast.geometry.rigid import invert_pose, separation
 from depthcast.tracking.align import SAME_POSE, Match, Pair
-from depthcast.tracking.features import proposals, word_vectors
-from depthcast.tracking.graph import PoseGraph
-from depthcast.tracking.recording import Recording, shared_view
+from depthcast.tracking.features import proposals
+from depthcast.tracking.graph import Edge, Layout, edge_of, solved, with_odometry
+from depthcast.tracking.keyframes import Keyframes, shared_view
+from depthcast.tracking.pyramid import Pyramid
 
 FEWEST_INLIERS = 12  # of keypoints, to recognise a place with nothing else to go by
 _LOOK_ALIKES = 3
@@ -18,6 +22,23 @@ _NEIGHBOURS = 3  # keyframes on each side in time, which must bear out a recogni
 _LINKS = 5  # that a keyframe tries with earlier ones
 _LEAST_SHARED = 0.3
 _DRIFT = 0.06  # the most that is believed, as a share of the way travelled
+_UNSOLVED_SHARE = 1 / 16  # of the edges, after which the graph is solved though none of them is strained
+_KEPT_SIGHTINGS = 20
+_KEPT_STRAYS = 64  # keyframes that are tied to no other
+_FIXED = 1e9  # the weight that holds a keyframe in place
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    """A new keyframe."""
+
+    pyramid: Pyramid | None  # None where odometry alone places it
+    stored: np.ndarray | None  # its pose by odometry
+    edges: list[Edge]
+    world: int  # a keyframe of the part that must not move
+
+    def added_to(self, layout: Layout) -> Layout:
+        return layout.grown(np.eye(4) if self.stored is None else self.stored, self.edges, self.world)
 
 
 class _Sighting(NamedTuple):
@@ -27,93 +48,137 @@ class _Sighting(NamedTuple):
 
 
 class Loops:
-    def __init__(self, recording: Recording, graph: PoseGraph) -> None:
-        self._recording, self._graph = recording, graph
-        self._indices = np.array(sorted(recording.keyframes))
-        self._keyframes = recording.keyframes
-        self._linked = {(edge.source, edge.target) for edge in graph.edges}
+    def __init__(self) -> None:
+        self.layout, self.keyframes = Layout(), Keyframes()
+        self.edges: dict[tuple[int, int], Edge] = {}
+        self._stored: list[np.ndarray] = []
+        self._ways: dict[tuple[int, int], float] = {}  # the length of each step that drift can build up along
+        self._known = self._world = self._unsolved = 0
+        self._strained = False
         self._refused: dict[tuple[int, int], np.ndarray] = {}
-        self.scale_m = float(np.median([keyframe.scale_m for keyframe in self._keyframes.values()]))
-        steps = separation(graph.poses[self._indices[1:]], graph.poses[self._indices[:-1]], self.scale_m)
-        self._travelled = dict(zip(self._indices.tolist(), np.r_[0, steps.cumsum()], strict=True))
+        self._joins: list[_Sighting] = []
+        self._strays: deque[int] = deque()
 
-    def recognise(self, progress: Callable[[float], None]) -> None:
-        """Close loops and join parts where keyframes look alike, align, and are borne out by their neighbours."""
-        words = word_vectors([self._keyframes[index].features for index in self._indices])
-        parts, joins = self._graph.parts[self._indices], []
-        for rank, source in enumerate(self._indices.tolist()):
-            progress(rank / len(self._indices))
-            likeness = words @ words[[rank]].toarray()[0]
-            likeness[(parts == parts[rank]) & (self._indices >= self._indices[max(rank - _NEIGHBOURS, 0)])] = 0
-            for other in np.argsort(-likeness)[:_LOOK_ALIKES]:
-                if likeness[other] > 0 and (sighting := self._sighting(source, int(self._indices[other]))):
-                    if parts[other] != parts[rank]:
-                        joins.append(sighting)
-                    elif self._support(sighting) > 1:
-                        self._link(*sighting)
-                        break
-        self._join(joins)
+    def add_known(self, pyramid: Pyramid) -> None:
+        """A keyframe that is fixed at its camera's pose. These come before all others."""
+        poses = np.concatenate([self.layout.poses, pyramid.camera.world_from_camera[None]])
+        self.layout = Layout(poses, np.zeros(len(poses), int))
+        self.keyframes.add(self._known, pyramid)
+        self._stored.append(np.full((4, 4), np.nan))
+        self._ways[self._known, 0] = 0
+        self._known += 1
 
-    def link_nearby(self, progress: Callable[[float], None]) -> int:
-        """Align each keyframe with earlier ones that should see the same things. Returns how many links that made."""
-        poses, parts, count = self._graph.poses[self._indices], self._graph.parts, len(self._linked)
-        scales_m = np.array([self._keyframes[index].scale_m for index in self._indices])
-        looked_at_m = poses[:, :3, 3] + scales_m[:, None] * poses[:, :3, 2]
-        places = np.c_[poses[:, :3, 3], looked_at_m, 1e3 * self.scale_m * parts[self._indices]]
-        nearest = KDTree(places).query(places, range(1, min(8 * _LINKS, len(places)) + 1))[1]
-        for rank, source in enumerate(self._indices.tolist()):
-            progress(rank / len(self._indices))
-            earlier = [int(t) for t in self._indices[nearest[rank]] if t < source and parts[t] == parts[source]]
-            for target in self._spread_in_time(source, earlier):
-                self._try_nearby(source, target)
-        return len(self._linked) - count
+    def add(self, arrival: Arrival) -> Layout | None:
+        """The layout, if the keyframe made it any other than the arrival itself says."""
+        index, self._world = len(self.layout.parts), arrival.world
+        self.layout = expected = arrival.added_to(self.layout)
+        self._stored.append(np.full((4, 4), np.nan) if arrival.stored is None else arrival.stored)
+        for edge in arrival.edges:
+            self.edges[edge.source, edge.target] = edge
+            scale_m = arrival.pyramid.scale_m if arrival.pyramid else self.scale_m
+            self._ways[edge.source, edge.target] = float(separation(edge.pose, np.eye(4), scale_m))
+        if arrival.pyramid is not None:
+            self.keyframes.add(index, arrival.pyramid)
+            self.link_nearby(index)
+            self._recognise(index)
+            self._forget_strays(index)
+        if self._strained or self._unsolved > _UNSOLVED_SHARE * len(self.edges):
+            self.solve()
+        return None if self.layout is expected else self.layout
+
+    @property
+    def scale_m(self) -> float:
+        return float(np.median([self.keyframes[index].scale_m for index in self.keyframes] or [1]))
+
+    def solve(self, near_stored: bool = False) -> None:
+        """Each part rests on one keyframe. With `near_stored`, all of them are drawn to their stored poses instead."""
+        self._unsolved, self._strained = 0, False
+        poses, parts, stored = self.layout.poses, self.layout.parts, np.array(self._stored)
+        if not (edges := list(self.edges.values())):
+            return
+        anchors, weights = poses, np.zeros((len(poses), 6))
+        weights[: self._known] = weights[parts] = _FIXED
+        if np.isfinite(stored[-1]).all():
+            edges, pull = with_odometry(edges, stored, self.scale_m)
+            if near_stored:
+                anchors, weights[:] = stored, pull
+        self.layout = replace(self.layout, poses=solved(poses, edges, anchors, weights))
+
+    def link_nearby(self, source: int) -> int:
+        """Align a keyframe with earlier ones that should see the same things. Returns how many links that made."""
+        poses, parts, count = self.layout.poses, self.layout.parts, len(self.edges)
+        earlier = np.array([each for each in self.keyframes if each < source and parts[each] == parts[source]], int)
+        # Two views share most where both their cameras and what they look at are near.
+        eyes_m = poses[earlier, :3, 3] - poses[source, :3, 3]
+        sights_m = eyes_m + self.keyframes[source].scale_m * (poses[earlier, :3, 2] - poses[source, :3, 2])
+        nearest = earlier[np.argsort((eyes_m**2 + sights_m**2).sum(1), kind="stable")[: 4 * _LINKS]]
+        for target in self._spread_in_time(source, nearest.tolist()):
+            self._try_nearby(source, target)
+        return len(self.edges) - count
 
     def _spread_in_time(self, source: int, targets: Sequence[int]) -> list[int]:
         """The targets that share most with the source. One from each visit comes before a second from any."""
-        shares = {target: self._shared(source, target, self._graph.relative(source, target)) for target in targets}
+        relative = invert_pose(self.layout.poses[targets]) @ self.layout.poses[source]
+        shares = {target: self._shared(source, target, pose) for target, pose in zip(targets, relative, strict=True)}
         ranked = sorted((t for t in targets if shares[t] >= _LEAST_SHARED), key=lambda target: -shares[target])
-        ranks = np.searchsorted(self._indices, ranked)
-        seconds = [np.any(np.abs(ranks[:at] - rank) <= 1) for at, rank in enumerate(ranks)]
-        firsts = [ranked[at] for at in np.argsort(seconds, kind="stable")]
+        firsts = sorted(ranked, key=lambda t: any(abs(t - other) <= 1 for other in ranked[: ranked.index(t)]))
         return list(dict.fromkeys(ranked[:2] + firsts))[:_LINKS]
 
     def _try_nearby(self, source: int, target: int) -> None:
-        guess, refused = self._graph.relative(source, target), self._refused.get((source, target))
-        tried = refused is not None and separation(refused, guess, self.scale_m) < SAME_POSE
-        if tried or (source, target) in self._linked:
+        guess, refused = self.layout.relative(source, target), self._refused.get((source, target))
+        tried = refused is not None and separation(refused, guess, self.keyframes[source].scale_m) < SAME_POSE
+        if tried or (source, target) in self.edges:
             return
         pair = self._pair(source, target)
         if (match := pair.confirmed(guess)) is None:
             sighting = _Sighting(source, target, pair.match(pair.aligned(guess)))
-            plausible = sighting.match.convincing and self._may_have_drifted(source, target, sighting.match.pose)
+            gap = separation(sighting.match.pose, guess, pair.scale_m)
+            plausible = sighting.match.convincing and gap < self._leeway(source)[target]
             match = sighting.match if plausible and self._support(sighting) > 1 else None
         if match is None:
             self._refused[source, target] = guess
         else:
             self._link(source, target, match)
 
-    def _sighting(self, source: int, target: int) -> _Sighting | None:
-        """A convincing match from keypoints alone, unless the graph knows as much already."""
-        for pose, inliers in proposals(self._keyframes[source].features, self._keyframes[target].features):
-            if self._graph.parts[source] == self._graph.parts[target]:
-                known = separation(pose, self._graph.relative(source, target), self.scale_m) < SAME_POSE
-                if known or not self._may_have_drifted(source, target, pose):
-                    return None
-            if inliers >= FEWEST_INLIERS:
+    def _recognise(self, source: int) -> None:
+        """Close a loop or join parts where keyframes look alike, align, and are borne out by their neighbours."""
+        parts, leeway = self.layout.parts, self._leeway(source)
+        # Where drift is too small to hide an overlap, linking by position has found it.
+        far = [each for each in self.keyframes.look_alikes(source) if leeway[each] > 4 * SAME_POSE]
+        for target in far[:_LOOK_ALIKES]:
+            if sighting := self._sighting(source, target, leeway[target]):
+                if parts[target] != parts[source]:
+                    self._joins.append(sighting)
+                elif self._support(sighting) > 1:
+                    self._link(*sighting)
+                    break
+        if self._joins and self._joins[-1].source == source:
+            self._join(self._joins[-1])
+
+    def _sighting(self, source: int, target: int, leeway: float) -> _Sighting | None:
+        """A convincing match from keypoints alone, unless the graph knows as much already, or rules it out."""
+        guess, scale_m = self.layout.relative(source, target), self.keyframes[source].scale_m
+        if np.linalg.norm(guess[:3, 3]) > (2 + leeway) * scale_m:
+            return None
+        for pose, inliers in proposals(self.keyframes[source].features, self.keyframes[target].features):
+            is_news = np.isinf(leeway) or SAME_POSE < separation(pose, guess, scale_m) < leeway
+            if is_news and inliers >= FEWEST_INLIERS:
                 pair = self._pair(source, target)
                 match = pair.match(pair.aligned(pose, pair.coarsest - 1))
                 if match.convincing and separation(match.pose, pose, pair.scale_m) < 2 * SAME_POSE:
                     return _Sighting(source, target, match)
         return None
 
-    def _may_have_drifted(self, source: int, target: int, pose: np.ndarray) -> bool:
-        allowed = 2 * SAME_POSE + _DRIFT * abs(self._travelled[source] - self._travelled[target])
-        return bool(separation(pose, self._graph.relative(source, target), self.scale_m) < allowed)
+    def _leeway(self, source: int) -> np.ndarray:
+        """How far each keyframe may have drifted from the source, by the shortest way there. Infinite with none."""
+        ends, count = np.array(list(self._ways), np.int32).reshape(-1, 2), len(self.layout.parts)
+        lengths = sparse.csr_array((np.array(list(self._ways.values())) + 1e-9, tuple(ends.T)), (count, count))
+        return 2 * SAME_POSE + _DRIFT * dijkstra(lengths, directed=False, indices=source)
 
     def _support(self, sighting: _Sighting) -> int:
         """How many keyframes about the source fit those about the target, were it true. 0 if many do not."""
         source, target, match = sighting
-        relative, verdicts = self._graph.relative, [True]
+        relative, verdicts = self.layout.relative, [True]
         for near_source in self._about(source):
             in_target = match.pose @ relative(near_source, source)
             guesses = {
@@ -126,43 +191,59 @@ class Loops:
                 verdicts.append(self._pair(near_source, best).confirmed(guesses[best], finest=1) is not None)
         return sum(verdicts) if np.mean(verdicts) > 2 / 3 else 0
 
-    def _join(self, sightings: list[_Sighting]) -> None:
-        """Join two parts only by the motion that most of the sightings between them agree on."""
-        graph = self._graph
-        while sightings := [each for each in sightings if graph.parts[each.source] != graph.parts[each.target]]:
-            ends = [frozenset(graph.parts[[each.source, each.target]].tolist()) for each in sightings]
-            best = max(set(ends), key=ends.count)
-            between = [each for each, parts in zip(sightings, ends, strict=True) if parts == best]
-            sightings = [each for each, parts in zip(sightings, ends, strict=True) if parts != best]
-            camps = [[other for other in between if self._concur(each, other)] for each in between[:20]]
-            camp = max(camps, key=len)
-            sighting = max(camp, key=lambda each: each.match.agreement * each.match.overlap)
-            # A part of one keyframe has no neighbours to ask.
-            needed = 2 if self._about(sighting.source) and self._about(sighting.target) else 1
-            if len(camp) > 2 * (len(between) - len(camp)) and self._support(sighting) >= needed:
-                for each in [sighting, *(other for other in camp if other is not sighting)]:
-                    self._link(*each)
+    def _join(self, latest: _Sighting) -> None:
+        """Join its two parts only by the motion that most of the sightings between them agree on."""
+        parts = self.layout.parts
+        self._joins = [
+            each
+            for each in self._joins[-_KEPT_SIGHTINGS:]
+            if parts[each.source] != parts[each.target]
+            and each.source in self.keyframes
+            and each.target in self.keyframes
+        ]
+        ends = {parts[latest.source], parts[latest.target]}
+        between = [each for each in self._joins if {parts[each.source], parts[each.target]} == ends]
+        camp = max(([other for other in between if self._concur(each, other)] for each in between), key=len)
+        sighting = max(camp, key=lambda each: each.match.agreement * each.match.overlap)
+        # A part of one keyframe has no neighbours to ask.
+        needed = 2 if self._about(sighting.source) and self._about(sighting.target) else 1
+        if len(camp) > 2 * (len(between) - len(camp)) and self._support(sighting) >= needed:
+            for each in [sighting, *(other for other in camp if other is not sighting)]:
+                self._link(*each)
 
     def _concur(self, a: _Sighting, b: _Sighting) -> bool:
         """Whether joining two parts by one sighting would satisfy the other, but for drift."""
-        graph, (source, target, pose) = self._graph, (b.source, b.target, b.match.pose)
-        if graph.parts[source] != graph.parts[a.source]:
+        layout, (source, target, pose) = self.layout, (b.source, b.target, b.match.pose)
+        if layout.parts[source] != layout.parts[a.source]:
             source, target, pose = target, source, invert_pose(pose)
-        implied = graph.relative(a.target, target) @ a.match.pose @ graph.relative(source, a.source)
-        way = sum(abs(self._travelled[x] - self._travelled[y]) for x, y in ((source, a.source), (target, a.target)))
-        return bool(separation(implied, pose, self.scale_m) < 2 * SAME_POSE + _DRIFT * way)
+        near, far = layout.relative(a.target, target), layout.relative(source, a.source)
+        way = separation(np.array([near, far]), np.eye(4), a.match.scale_m).sum()
+        return bool(separation(near @ a.match.pose @ far, pose, a.match.scale_m) < 2 * SAME_POSE + _DRIFT * way)
+
+    def _forget_strays(self, index: int) -> None:
+        """A camera that is lost makes a keyframe of every frame, which must not fill the memory."""
+        if self.layout.parts[index] == index != self._world:
+            self._strays.append(index)
+        if len(self._strays) > _KEPT_STRAYS:
+            stray, parts = self._strays.popleft(), self.layout.parts
+            if np.count_nonzero(parts == parts[stray]) == 1:
+                self.keyframes.forget(stray)
 
     def _about(self, index: int) -> list[int]:
-        rank = int(np.searchsorted(self._indices, index))
-        near = self._indices[max(rank - _NEIGHBOURS, 0) : rank + _NEIGHBOURS + 1].tolist()
-        return [each for each in near if each != index and self._graph.parts[each] == self._graph.parts[index]]
+        parts, near = self.layout.parts, range(index - _NEIGHBOURS, index + _NEIGHBOURS + 1)
+        return [each for each in near if each != index and each in self.keyframes and parts[each] == parts[index]]
 
     def _shared(self, source: int, target: int, pose: np.ndarray) -> float:
-        return shared_view(self._keyframes[source].points_m, self._keyframes[target].camera, pose)
+        return shared_view(self.keyframes[source].points_m, self.keyframes[target].image.camera, pose)
 
     def _pair(self, source: int, target: int) -> Pair:
-        return Pair(self._recording.pyramid(source), self._recording.pyramid(target))
+        return Pair(self.keyframes.pyramid(source), self.keyframes.pyramid(target))
 
     def _link(self, source: int, target: int, match: Match) -> None:
-        self._graph.link(source, target, match)
-        self._linked.add((source, target))
+        edge = self.edges[source, target] = edge_of(source, target, match)
+        self.layout = self.layout.joined(edge, self._world)
+        guess = self.layout.relative(source, target)
+        self._strained |= bool(separation(match.blended(guess), guess, match.scale_m) > SAME_POSE / 2)
+        self._unsolved += 1
+        if match.firm:
+            self._ways[source, target] = float(separation(match.pose, np.eye(4), match.scale_m))

@@ -19,6 +19,16 @@ _COARSEST_PIXELS = 500
 _FEWEST_POINTS = 48
 _EDGE = 0.02  # a patch whose depth is this far from a plane holds two surfaces
 _BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
+_LOG_BRIGHTNESS = np.log(np.arange(256, dtype=np.float32) / 255 + 0.1)  # a change of exposure only adds to it
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """All that alignment needs of a view, in three bytes a pixel."""
+
+    camera: Camera
+    depth_m: np.ndarray  # float16; 0 is missing
+    grey: np.ndarray | None  # uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +42,7 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Pyramid:
+    image: Image
     levels: list[Level]  # from fine to coarse
     scale_m: float  # the median depth, or less where sky or distance fills the view
     camera: Camera  # of the finest level
@@ -46,17 +57,20 @@ def working_view(frame: Frame) -> View:
     return view_of(frame, capped_size(frame.camera, _WORKING_PIXELS))
 
 
-def pyramid_of(view: View) -> Pyramid | None:
-    """None if the view has too little depth to align."""
+def image_of(view: View) -> Image:
     view = resized_view(view, capped_size(view.camera, _WORKING_PIXELS))
-    camera, measured = view.camera, view.depth_m > 1e-6
+    grey = None if view.color is None else cv2.convertScaleAbs(cv2.cvtColor(view.color, cv2.COLOR_RGB2GRAY), alpha=255)
+    return Image(view.camera, np.minimum(view.depth_m, np.finfo(np.float16).max).astype(np.float16), grey)
+
+
+def pyramid_of(image: Image) -> Pyramid | None:
+    """None if the image has too little depth to align."""
+    camera, depth_m, grey = image.camera, image.depth_m.astype(np.float32), image.grey
+    measured = depth_m > 1e-6
     if measured.sum() < _FEWEST_POINTS or min(measured.shape) < LANES:
         return None
-    share = measured.astype(np.float32)
-    inverse = share / np.maximum(view.depth_m, 1e-6)
-    grey = None if view.color is None else cv2.cvtColor(view.color, cv2.COLOR_RGB2GRAY)
-    # A change of exposure only adds to the logarithm.
-    brightness = np.zeros_like(inverse) if grey is None else np.log(grey + np.float32(0.1))
+    inverse = measured / np.maximum(depth_m, 1e-6)
+    brightness = np.zeros_like(inverse) if grey is None else cv2.LUT(grey, _LOG_BRIGHTNESS)
     scales = [(camera, inverse, brightness)]
     while camera.width * camera.height >= 4 * _COARSEST_PIXELS and min(inverse.shape) >= 2 * LANES:
         camera = resized_camera(camera, camera.width // 2, camera.height // 2)
@@ -74,9 +88,9 @@ def pyramid_of(view: View) -> Pyramid | None:
         return None
     camera = scales[finest][0]
     if grey is not None:
-        grey = cv2.convertScaleAbs(cv2.resize(grey, (camera.width, camera.height)), alpha=255)
+        grey = cv2.resize(grey, (camera.width, camera.height))
     near_m, median_m = np.percentile(levels[finest].points[2], (15, 50))
-    return Pyramid(levels[finest:], float(min(median_m, 3 * near_m)), camera, grey)
+    return Pyramid(image, levels[finest:], float(min(median_m, 3 * near_m)), camera, grey)
 
 
 def _level(camera: Camera, inverse: np.ndarray, brightness: np.ndarray, point_count: int) -> Level:

@@ -1,23 +1,28 @@
-"""Poses for a whole recording: odometry, then loops, then one joint solve."""
+"""Poses for a whole recording: the live tracker, run to its end."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
-from depthcast.geometry.rigid import invert_pose, twist_of, twist_units
+from depthcast.geometry.rigid import invert_pose
 from depthcast.geometry.sampling import evenly
+from depthcast.geometry.view import View
+from depthcast.support.threads import parallel_map
 from depthcast.tracking.align import Pair
-from depthcast.tracking.graph import Edge, PoseGraph, solved
-from depthcast.tracking.loops import Loops
-from depthcast.tracking.odometry import follow, follow_stored
-from depthcast.tracking.recording import Recording
+from depthcast.tracking.graph import Layout
+from depthcast.tracking.pyramid import Pyramid, image_of, pyramid_of
+from depthcast.tracking.tracker import Tracker
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of the whole that is done
+ViewAt = Callable[[int], View]  # threads call it side by side
 
+_READ_AHEAD = 16
 _COMPARED_PAIRS = 120
-_LOOSEST_CONSTRAINT = 0.02  # in scene depths and radians
 _LEAST_GAIN = 0.01  # in agreement; fitting the sensor's noise gains less
+_FOLLOWING_SHARE = 0.9  # of the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,79 +39,79 @@ class Outcome:
         return len(self.compared) > 0 and self.after.mean() > self.before.mean() + _LEAST_GAIN
 
 
-def track(recording: Recording, progress: Progress) -> Outcome:
+def track(count: int, view_at: ViewAt, progress: Progress) -> Outcome:
     """Poses for the largest set of frames that are tied together. The first of them is the identity."""
-    graph = follow(recording, _stage(progress, "Tracking the camera", 0, 0.65))
-    if not recording.keyframes or (not graph.edges and recording.count > 1):
-        return Outcome(np.full_like(graph.poses, np.nan), graph.poses)
-    loops = Loops(recording, graph)
-    loops.recognise(_stage(progress, "Recognising places", 0.65, 0.75))
-    odometry, weights = graph.poses.copy(), np.zeros((recording.count, 6))
-    _, firsts, sizes = np.unique(graph.parts, return_index=True, return_counts=True)
-    weights[firsts] = 1e6
-    _close_loops(graph, loops, lambda: solved(graph.poses, graph.edges, odometry, weights), progress)
-
+    tracker = _run_to_end("tracked", count, view_at, progress)
+    poses, parts = _frames_in(tracker.layout, tracker, count)
+    names, firsts, sizes = np.unique(parts, return_index=True, return_counts=True)
+    sizes[names < 0] = 0
+    if sizes.max() < min(count, 2):
+        return Outcome(np.full_like(poses, np.nan), poses)
     first = firsts[sizes.argmax()]
-    placed = graph.parts == graph.parts[first]
-    poses, odometry = (
-        np.where(placed[:, None, None], invert_pose(each[first]) @ each, np.nan) for each in (graph.poses, odometry)
+    poses, start = (
+        np.where((parts == parts[first])[:, None, None], invert_pose(each[first]) @ each, np.nan)
+        for each in (poses, _frames_in(_unsolved(tracker), tracker, count)[0])
     )
     poses[first] = np.eye(4)
-    edges = [edge for edge in graph.edges if placed[edge.source]]
-    return Outcome(poses, odometry, *_compared(recording, edges, odometry, poses), parts=int((sizes > 1).sum()))
+    return Outcome(poses, start, *_compared(tracker, view_at, start, poses), parts=int((sizes > 1).sum()))
 
 
-def refine(recording: Recording, stored: np.ndarray, progress: Progress) -> Outcome:
+def refine(stored: np.ndarray, view_at: ViewAt, progress: Progress) -> Outcome:
     """Better poses in the frame of the stored ones, which come back as they were if none agree better."""
-    graph = follow_stored(recording, stored, _stage(progress, "Aligning the frames", 0, 0.65))
-    if not graph.edges:
-        return Outcome(stored, stored)
-    loops = Loops(recording, graph)
-    loops.recognise(_stage(progress, "Recognising places", 0.65, 0.75))
-    _close_loops(graph, loops, lambda: _solved_near(stored, graph, loops.scale_m), progress)
-    outcome = Outcome(graph.poses, stored, *_compared(recording, graph.edges, stored, graph.poses))
+    tracker = _run_to_end("refined", len(stored), view_at, progress)
+    poses, _ = _frames_in(tracker.layout, tracker, len(stored))
+    outcome = Outcome(poses, stored, *_compared(tracker, view_at, stored, poses))
     return outcome if outcome.improved else replace(outcome, poses=stored, after=outcome.before)
 
 
-def _stage(progress: Progress, doing: str, start: float, end: float) -> Callable[[float], None]:
-    return lambda share: progress(doing, start + share * (end - start))
+def _run_to_end(mode: Literal["tracked", "refined"], count: int, view_at: ViewAt, progress: Progress) -> Tracker:
+    tracker, doing = Tracker(mode), "Tracking the camera" if mode == "tracked" else "Aligning the frames"
+    for start in range(0, count, _READ_AHEAD):
+        for number, view in enumerate(parallel_map(view_at, range(start, min(start + _READ_AHEAD, count))), start):
+            progress(doing, _FOLLOWING_SHARE * number / count)
+            tracker.add(number, view)
+    tracker.finish(lambda share: progress("Closing loops", _FOLLOWING_SHARE + share * (1 - _FOLLOWING_SHARE)))
+    return tracker
 
 
-def _close_loops(graph: PoseGraph, loops: Loops, solve: Callable[[], np.ndarray], progress: Progress) -> None:
-    """Each solve brings more keyframes near enough to be linked."""
-    graph.poses = solve()
-    for start, end in ((0.75, 0.95), (0.95, 1)):
-        if loops.link_nearby(_stage(progress, "Closing loops", start, end)):
-            graph.poses = solve()
+def _frames_in(layout: Layout, tracker: Tracker, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's pose and part: NaN and -1 for one that has too little depth."""
+    poses, parts = np.full((count, 4, 4), np.nan), np.full(count, -1)
+    for number, (keyframe, pose) in tracker.odometry.places.items():
+        poses[number], parts[number] = layout.poses[keyframe] @ pose, layout.parts[keyframe]
+    return poses, parts
 
 
-def _solved_near(stored: np.ndarray, graph: PoseGraph, scale_m: float) -> np.ndarray:
-    """Solve with the stored poses as a prior, which is as loose as the images show them to be wrong."""
-    units = twist_units(scale_m)
-    sources, targets, measured, information = (np.array(column) for column in zip(*graph.edges, strict=True))
-    # A sensor's own distortion of depth gives a bare wall a little shape, which must not outvote the stored poses.
-    strengths, directions = np.linalg.eigh(information * np.outer(units, units))
-    directions = directions * (strengths > _LOOSEST_CONSTRAINT**-2)[:, None]
-    information = directions * strengths[:, None] @ directions.swapaxes(1, 2) / np.outer(units, units)
-    edges = [edge._replace(information=each) for edge, each in zip(graph.edges, information, strict=True)]
-    errors = twist_of(invert_pose(stored[targets]) @ stored[sources] @ invert_pose(measured)) / units
-    gaps = np.linalg.norm(errors[:, None] @ directions, axis=(1, 2))
-    step_sigma, drift_sigma = max(np.median(gaps), 0.002), max(3 * gaps.max(), 0.02)
-    steps, step_information = invert_pose(stored[:-1]) @ stored[1:], np.diag(1 / (step_sigma * units) ** 2)
-    priors = [Edge(index + 1, index, step, step_information) for index, step in enumerate(steps)]
-    return solved(graph.poses, edges + priors, stored, np.tile(1 / (drift_sigma * units) ** 2, (len(stored), 1)))
+def _unsolved(tracker: Tracker) -> Layout:
+    """The keyframes as the first edge that reached each would have them."""
+    layout = Layout(tracker.layout.poses, np.arange(len(tracker.layout.parts)))
+    for edge in tracker.loops.edges.values():
+        layout = layout.joined(edge, 0)
+    return layout
 
 
 def _compared(
-    recording: Recording, edges: list[Edge], before: np.ndarray, after: np.ndarray
+    tracker: Tracker, view_at: ViewAt, before: np.ndarray, after: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A sample of linked pairs, of keyframes if there are enough, and how well they agree under both sets of poses."""
-    pairs = sorted({(edge.source, edge.target) for edge in edges})
-    keyed = [pair for pair in pairs if all(index in recording.keyframes for index in pair)]
-    pairs = keyed if len(keyed) >= _COMPARED_PAIRS // 4 else pairs
-    compared = np.array(pairs, int).reshape(-1, 2)[evenly(np.arange(len(pairs)), _COMPARED_PAIRS)]
-    agreement = np.empty((2, len(compared)))
-    for at, (source, target) in enumerate(compared.tolist()):
-        pair = Pair(recording.pyramid(source), recording.pyramid(target))
-        agreement[:, at] = [pair.match(invert_pose(each[target]) @ each[source]).agreement for each in (before, after)]
-    return compared, agreement[0], agreement[1]
+    numbers, places, keyframes = tracker.odometry.numbers, tracker.odometry.places, tracker.loops.keyframes
+    pairs = [(numbers[s], numbers[t]) for (s, t), edge in tracker.loops.edges.items() if edge.information.any()]
+    if len(pairs) < _COMPARED_PAIRS // 4:
+        others = np.setdiff1d(list(places), list(numbers.values()))
+        pairs += [(number, numbers[places[number].keyframe]) for number in evenly(others, _COMPARED_PAIRS // 4)]
+
+    @lru_cache(_READ_AHEAD)
+    def pyramid_at(number: int) -> Pyramid | None:
+        keyframe = places[number].keyframe
+        is_kept = numbers[keyframe] == number and keyframe in keyframes
+        return keyframes.pyramid(keyframe) if is_kept else pyramid_of(image_of(view_at(number)))
+
+    rows = []
+    for source, target in evenly(
+        np.array(sorted(each for each in pairs if after[each[0], 3, 3] == 1)), _COMPARED_PAIRS
+    ):
+        if (ours := pyramid_at(source)) and (theirs := pyramid_at(target)):
+            matches = (Pair(ours, theirs).match(invert_pose(each[target]) @ each[source]) for each in (before, after))
+            rows.append((source, target, *(match.agreement for match in matches)))
+    table = np.reshape(rows, (-1, 4))
+    return table[:, :2].astype(int), table[:, 2], table[:, 3]
