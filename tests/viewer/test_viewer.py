@@ -1,35 +1,38 @@
-"""The viewer, in a real browser."""
+"""The viewer, in a real browser. The tests share one page and one server, which are slow to start."""
 
+import base64
 import io
+import os
 import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from analytic import camera_at
+from analytic import camera_at, plane_depth, world_rays
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
-from scipy.ndimage import binary_erosion
 from scipy.spatial.transform import Rotation
 
 import depthcast as dc
-from depthcast.mapping.space import FREE, OCCUPIED, UNKNOWN
-from depthcast.scene.scene import gaussians_of, views_of
-from depthcast.viewer.exhibit import SPACE_RGBA, Exhibit
-from depthcast.viewer.geometry import Stage, splat_arrays
+from depthcast.viewer.levels import Level
 from depthcast.viewer.text import reading
 
 pytest.importorskip("viser")
 
-FAR_M = np.array([448_000.0, 5_411_000, 35])
-GREEN = (20, 200, 40)
-LAPTOP_PX = 650  # the height that a browser leaves on a screen of 1366×768
-STATUS = re.compile(r"Camera at \((.*)\) m\. Depth at the centre: ([\d.]+) m")
+FAR_M = np.array([448_000.0, 5_411_000, 35])  # on the floor, 2 m before the wall
+GREEN, SAND, YELLOW, PINK = (20, 200, 40), (150, 130, 110), (240, 230, 0), (240, 0, 240)
+BLUE = (70, 130, 230)  # of the input cameras
+SPOTS_M = {YELLOW: (-0.4, 2, 0.9), PINK: (0.4, 2, 0.3)}  # a metre apart
+VIEW_PX, LAPTOP_PX = 520, 650  # the width beside the panel; the height that a browser leaves on a screen of 1366×768
+STATUS = re.compile(r"Camera at \((.*)\) m\. Depth at the cross-hair: ([\d.]+) m")
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -41,63 +44,117 @@ CHROMIUM_FLAGS = [
 ]
 
 
-def wall_frame(depth_m=2.0, aside_m=0.0):
-    """Of a green wall, far from the world's origin."""
-    camera = camera_at(FAR_M + np.array([aside_m, 0, 0]), size=(96, 72))
-    return dc.Frame(camera=camera, color=np.tile(np.uint8(GREEN), (72, 96, 1)), depth=np.full((72, 96), depth_m))
+def room_frame(aside_m=0.0, wall_m=2.0):
+    """A green wall over a floor, far from the origin. The camera is 1 m up, and stores its images on their side."""
+    place_m, turn = np.array([aside_m, 0, 1]), Rotation.from_euler("zx", (90, -115), degrees=True).as_rotvec()
+    camera = camera_at(place_m, turn, (96, 72), focal=0.7)
+    wall, floor = plane_depth(camera, (0, 1, 0), wall_m), plane_depth(camera, (0, 0, 1), 0)
+    depth_m = np.where((floor > 0) & (floor < wall), floor, wall)
+    color = np.where((depth_m == wall)[..., None], GREEN, SAND).astype(np.uint8)
+    for rgb, spot_m in SPOTS_M.items():
+        color[np.linalg.norm(place_m + world_rays(camera) * depth_m[..., None] - spot_m, axis=2) < 0.12] = rgb
+    return dc.Frame(camera=camera_at(FAR_M + place_m, turn, (96, 72), focal=0.7), color=color, depth=depth_m)
 
 
-@pytest.fixture
-def server(tmp_path):
-    """Shows a capture of the wall. Its second frame has the wall further off, and is left out."""
-    write_nerfstudio([wall_frame(), wall_frame(2.05, 0.01)], tmp_path / "<b>wall")
-    flags = ["--inputs", "0", "--resolution", "64x48", "--port", "0"]
-    command = [sys.executable, "-m", "depthcast", "view", tmp_path / "<b>wall", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            process.url = re.search(r"http://\S+", process.stdout.readline())[0]
-            yield process
-        finally:
-            process.kill()
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    """Its last frame has the wall further off, and is left out."""
+    frames = [room_frame(0.3), room_frame(), room_frame(0.01, wall_m=2.05)]
+    return write_nerfstudio(frames, tmp_path_factory.mktemp("viewer") / '<b>"wall')
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no chromium on PATH")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": 800, "height": LAPTOP_PX})
+        yield driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+
+
+@contextmanager
+def visiting(browser, *arguments):
+    command = [sys.executable, "-m", "depthcast", "view", *arguments, "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen(command, env=os.environ | {"PYTHONWARNINGS": "always::DeprecationWarning"}, **pipes) as server,
+        browser.new_page(viewport={"width": VIEW_PX + 325, "height": LAPTOP_PX}) as page,
+    ):
+        visit = SimpleNamespace(page=page, server=server, errors=[], hosts=set())
         page.set_default_timeout(120_000)
-        yield page
-        browser.close()
+        page.on("pageerror", lambda error: visit.errors.append(error))
+        page.on("console", lambda line: visit.errors.append(line.text) if line.type == "error" else None)
+        page.on("request", lambda request: visit.hosts.add(urlsplit(request.url).hostname))
+        try:
+            page.goto(re.search(r"http://\S+", server.stdout.readline())[0] + "/?fixedDpr=0.5")
+            page.get_by_text(STATUS).wait_for()
+            page.add_style_tag(content=".mantine-Notification-root {display: none !important}")  # they hide the scene
+            yield visit
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module")
+def visit(browser, capture):
+    with visiting(browser, capture, "--inputs", "0,1", "--resolution", "64x48") as visit:
+        yield visit
+
+
+@pytest.fixture
+def page(visit):
+    yield visit.page
+    assert not visit.errors and visit.hosts <= {"127.0.0.1", None}
 
 
 def status(page, unlike=None):
-    """The query's position and its depth at the centre, once they differ from `unlike`."""
+    """The query's position and its depth at the cross-hair, once they differ from `unlike`."""
     line = page.get_by_text(STATUS)
-    line = line.filter(has_not_text=unlike) if unlike else line
-    text = line.inner_text()
+    text = (line.filter(has_not_text=unlike) if unlike else line).inner_text()
     position, depth_m = STATUS.match(text).groups()
-    return text, np.array(position.split(", "), float), float(depth_m)
+    return text, np.array(position.split(", "), float) - FAR_M, float(depth_m)
 
 
-def is_green(red, green, blue):
-    return (green > red + 60) & (green > blue + 60)
+def like(rgb, within=75):
+    return lambda image: np.abs(image - rgb).max(axis=2) < within
 
 
-def is_teal(red, green, blue):
-    return (green > red + 80) & (blue > red + 60) & (green > blue)
+def planes(data):
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
 
 
-def shows(page, is_wanted, share):
-    """The pixels of the 3D view that have a colour, once they are more than that share of it."""
-    for _ in range(20):
-        shot = Image.open(io.BytesIO(page.screenshot(clip={"x": 0, "y": 0, "width": 470, "height": LAPTOP_PX})))
-        if (found := is_wanted(*np.asarray(shot.convert("RGB"), int).transpose(2, 0, 1))).mean() > share:
+def shows(page, is_wanted, holds=np.any):
+    """The pixels of the 3D view that have a colour, once they meet a condition."""
+    for _ in range(60):
+        if holds(found := is_wanted(planes(page.screenshot(clip={"x": 0, "y": 0, "width": VIEW_PX, "height": 999})))):
             return found
         page.wait_for_timeout(300)
-    pytest.fail(f"the page never showed {is_wanted.__name__}")
+    pytest.fail("the page never showed it")
+
+
+def middle(found):
+    """(x, y)"""
+    return np.median(np.nonzero(found), axis=1)[::-1]
+
+
+def query_picture(page):
+    to_url = """image => image.decode().then(() => {
+        const canvas = Object.assign(document.createElement("canvas"), {width: 384, height: image.naturalHeight});
+        canvas.getContext("2d").drawImage(image, 0, 0);
+        return canvas.toDataURL();
+    })"""
+    return planes(base64.b64decode(page.locator("img[src^=blob]:visible").evaluate(to_url).split(",")[1]))
+
+
+def pictures(page, holds):
+    """The query's picture, once it meets a condition."""
+    for _ in range(60):
+        if holds(picture := query_picture(page)):
+            return picture
+        page.wait_for_timeout(200)
+    pytest.fail("the picture never came")
+
+
+def tab(page, name):
+    page.get_by_role("tab", name=name).click()
 
 
 def choose(page, label, option):
@@ -105,90 +162,161 @@ def choose(page, label, option):
     page.get_by_role("option", name=option, exact=True).click()
 
 
-def test_a_visit(page, server, cli, tmp_path, monkeypatch):
-    """One test, since a browser and a server are slow to start."""
-    assert urlsplit(server.url).hostname == "127.0.0.1"
-    errors, hosts = [], set()
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-    page.goto(server.url)
-    text, position_m, depth_m = status(page)
-    np.testing.assert_allclose(position_m, FAR_M, rtol=0, atol=0.01)
-    assert depth_m == pytest.approx(2, abs=0.02) and "expected error" in text
-    assert page.get_by_text("<b>wall").is_visible() and page.get_by_text("The query: drag").is_visible()
-    box = page.get_by_text(STATUS).bounding_box()
-    assert box["y"] + box["height"] < LAPTOP_PX
-    shows(page, is_green, 0.1)
-
-    page.get_by_label("Follow my view").check()
-    text, before_m, _ = status(page, unlike=text)
-    page.mouse.move(60, 330)
+def drag(page, right_px):
+    page.mouse.move(20, 40)
     page.mouse.down()
-    page.mouse.move(80, 330)
+    page.mouse.move(20 + right_px, 40)
     page.mouse.up()
-    _, after_m, _ = status(page, unlike=text)
-    assert abs(after_m[0] - before_m[0]) > 0.005
 
-    # Once the camera has come to rest, the command that the page gives predicts the depth that it shows.
-    page.get_by_label("Follow my view").uncheck()
+
+def reset_view(page):
+    settings = page.locator("button:has(.tabler-icon-adjustments), button:has(.tabler-icon-arrow-back)")
+    settings.click()
+    page.get_by_role("button", name="Reset View").click()
+    settings.click()
+
+
+def bare_scene(page):
+    tab(page, "Scene")
+    page.get_by_label("Cameras", exact=True).uncheck()
+    reset_view(page)
+    shows(page, like(BLUE, 30), lambda found: not found.any())
+
+
+def save_camera(page, folder):
+    """The file's name, and the command for it."""
     with page.expect_download() as download:
-        page.get_by_role("button", name="Save this camera").click()
-    download.value.save_as(tmp_path / "cameras.json")
-    monkeypatch.chdir(tmp_path)
-    assert cli(*shlex.split(page.locator("code").inner_text())[1:]).code == 0
-    depth_m = np.load(next(tmp_path.glob("prediction/*/depth.npy")))
+        page.get_by_role("button", name="Save this camera").dblclick()
+    download.value.save_as(folder / download.value.suggested_filename)
+    command = shlex.split(page.locator("code").inner_text())
     page.get_by_role("button", name="Close", exact=True).click()
-    page.get_by_text(f"Depth at the centre: {depth_m[24, 32]:.3f} m").wait_for()
+    page.get_by_role("dialog").wait_for(state="detached")  # a second one would stay
+    return download.value.suggested_filename, command
 
-    page.get_by_role("tab", name="Scene").click()
-    page.get_by_label("Free space").check()
-    shows(page, is_teal, 0.01)
-    page.get_by_label("Free space").uncheck()
+
+def test_the_first_sight(page):
+    text, position_m, depth_m = status(page)
+    np.testing.assert_allclose(position_m, (0, 0, 1), atol=0.01)
+    assert depth_m == pytest.approx(room_frame().depth[36, 48], abs=0.04) and "expected error" in text
+    assert urlsplit(page.url).hostname == "127.0.0.1"
+    assert page.title() == '<b>"wall · depthcast' and page.get_by_text('<b>"wall · auto').is_visible()
+    box = page.get_by_role("button", name="Save this camera").bounding_box()
+    assert box["y"] + box["height"] < LAPTOP_PX
+    shows(page, like(GREEN), lambda found: found.mean() > 0.1)
+    assert 0 < shows(page, like(BLUE, 30)).mean() < 0.005, "the cameras hide the scene"
+
+
+def test_the_picture_stands_upright_with_a_crosshair(page):
+    choose(page, "Picture", "Colour")
+    picture = pictures(page, lambda picture: like(SAND, 5)(picture).mean() > 0.05)
+    (wall_x, wall_y), (floor_x, floor_y) = middle(like(GREEN, 5)(picture)), middle(like(SAND, 5)(picture))
+    assert floor_y > wall_y + 100 and abs(floor_x - wall_x) < 10
+    assert middle(like(YELLOW, 30)(picture))[0] < middle(like(PINK, 30)(picture))[0], "it is mirrored"
+    np.testing.assert_allclose(middle(like((0, 0, 0), 5)(picture[36:324])), (192, 144), atol=5)
+
+
+def test_the_heading_of_expected_error_is_clear_of_its_note(page):
+    choose(page, "Picture", "Expected error")
+    heading = pictures(page, lambda picture: not like(SAND, 5)(picture).any())[:36]
+    title, ink = (np.flatnonzero(like((24, 28, 36), within)(heading).any(axis=0)) for within in (20, 150))
+    assert title.max() > 150 and not np.isin(title.max() + np.arange(3, 12), ink).any() and ink.max() > 370
+
+
+def test_a_click_on_an_input_moves_the_query_and_each_saved_camera_has_its_own_files(page, cli, tmp_path, monkeypatch):
+    text, _, _ = status(page)
+    first, first_command = save_camera(page, tmp_path)
+    page.mouse.click(*middle(shows(page, like(BLUE, 30)) & (np.arange(VIEW_PX) > 180)))  # the other is the query's
+    _, position_m, depth_m = status(page, unlike=text)
+    np.testing.assert_allclose(position_m, (0.3, 0, 1), atol=0.01)
+    second, command = save_camera(page, tmp_path)
+    assert first != second and first_command[-1] != command[-1]
+
+    monkeypatch.chdir(tmp_path)
+    assert cli(*command[1:], "--no-preview").code == 0
+    assert np.load(next(tmp_path.glob(f"{command[-1]}/*/depth.npy")))[24, 32] == pytest.approx(depth_m, abs=6e-4)
+
+
+def test_the_query_follows_the_view_and_reset_view_goes_back_to_the_first(page):
+    text, _, _ = status(page)
+    choose(page, "Picture", "Depth")
+    page.get_by_label("Follow my view").check()
+    first_text, _, _ = status(page, unlike=text)
+    page.mouse.move(200, 40)
+    for _ in range(40):  # to far past the frames' depths
+        if not page.get_by_text(re.compile(r"cross-hair: [0-6]\.")).count():
+            break
+        page.mouse.wheel(0, 500)
+        page.wait_for_timeout(100)
+    assert status(page)[2] > 7
+    picture = query_picture(page)[36:324, 84:300]
+    observed = picture[np.ptp(picture, axis=2) > 20]  # neither stripes nor cross-hair
+    assert (observed.max(axis=1) > 100).all() and len(np.unique(observed, axis=0)) > 10
+
+    reset_view(page)
+    page.get_by_text(first_text.split(" m. ")[0]).wait_for()
+    page.get_by_label("Follow my view").uncheck()
+
+
+def test_the_surfaces(page):
+    bare_scene(page)
+    on_mesh = middle(shows(page, like(YELLOW, 100)))
     choose(page, "Surface", "Mesh, by error")
-    shows(page, lambda *rgb: ~is_green(*rgb), 0.99)
-    choose(page, "Surface", "Splats")
-    green = shows(page, is_green, 0.1)
-    page.mouse.move(200, 300)
-    for _ in range(20):  # until the wall's 3,072 splats share fewer pixels than that
-        if green.sum() > 3000:
-            page.mouse.wheel(0, 1000)
-            page.wait_for_timeout(300)  # the camera glides
-            green = shows(page, is_green, 0)
-    assert green.sum() <= 3000 and binary_erosion(green, iterations=2).any(), "the splats fell into holes"
+    shows(page, like(GREEN), lambda found: not found.any())
+    choose(page, "Surface", "Splat")
+    shows(page, like(GREEN), lambda found: found.mean() > 0.1)
+    np.testing.assert_allclose(middle(shows(page, like(YELLOW, 100))), on_mesh, atol=10)
+    drag(page, 30)
+    shows(page, like(YELLOW, 100), lambda found: found.any() and abs(middle(found)[0] - on_mesh[0]) > 10)
+    choose(page, "Surface", "None")
+    shows(page, like(GREEN), lambda found: not found.any())
+    choose(page, "Surface", "Mesh")
 
-    assert not page.get_by_text("The viewer has stopped").is_visible()
-    server.kill()
-    page.get_by_text("The viewer has stopped").wait_for()
-    assert not errors and hosts <= {"127.0.0.1", None}
+
+def test_the_slice_is_at_a_height_above_the_floor(page):
+    """It meets the wall at the height of the pink spot, though the floor is 35 m up in the world."""
+    bare_scene(page)
+    spot_x, spot_y = middle(shows(page, like(PINK, 100)))
+    page.get_by_label("Free space").check()
+    assert page.get_by_text("Above floor, m").is_visible() and page.locator("input[value='0.3']").count()
+    free = shows(page, lambda image: image[..., 1:].min(axis=2) > image[..., 0] + 20, lambda found: found.mean() > 0.1)
+    assert free[:, int(spot_x) - 60].argmax() == pytest.approx(spot_y, abs=15)
+    page.get_by_label("Free space").uncheck()
+
+
+def test_ctrl_c_stops_it_with_a_notice_and_no_warning(visit):
+    assert not visit.page.get_by_text("The viewer has stopped").is_visible()
+    visit.server.send_signal(signal.SIGINT)
+    said = visit.server.communicate()[1]
+    visit.page.get_by_text("The viewer has stopped").wait_for()
+    visit.page.close()
+    assert visit.server.returncode == 0 and "Warning" not in said and "Traceback" not in said
+
+
+def test_a_method_without_error_bars_does_not_offer_them(browser, capture):
+    with visiting(browser, capture, "--inputs", "0", "--method", "reproject") as visit:
+        assert "no error bars" in status(visit.page)[0]
+        visit.page.get_by_label("Picture", exact=True).first.click()
+        visit.page.get_by_role("option", name="Coverage").wait_for()
+        assert visit.page.get_by_role("option").all_inner_texts() == ["Depth", "Coverage", "Colour"]
 
 
 def test_a_query_that_sees_nothing_gets_no_figure():
-    scene = dc.fit([wall_frame()])
-    assert "2.00" in reading(scene.predict(wall_frame().camera))
-    for turn, words in ((np.pi, "Nothing in this view was observed"), (0.8, "Nothing at the centre was observed")):
-        said = reading(scene.predict(camera_at(FAR_M, (0, turn, 0))))
+    camera = camera_at(size=(96, 72))
+    scene = dc.fit([dc.Frame(camera=camera, depth=np.full((72, 96), 2.0))])
+    assert "2.00" in reading(scene.predict(camera), (36, 48))
+    for turn, words in ((np.pi, "Nothing in this view was observed"), (0.8, "Nothing at the cross-hair was observed")):
+        said = reading(scene.predict(camera_at(rotvec=(0, turn, 0))), (24, 32))
         assert words in said and not re.search(r"\d", said)
 
 
-def test_the_slice_lies_level_and_shows_each_state_where_it_is():
-    exhibit = Exhibit(dc.fit([wall_frame()]))
-    picture = exhibit.space_slice(FAR_M @ exhibit.stage.up)
-    height, width, _ = picture["image"].shape
-    turn = Rotation.from_quat(np.roll(picture["wxyz"], -1))
-    for offset_m, state in (((0, 0, 1), FREE), ((0.3, 0, 2), OCCUPIED), ((1, 0, 0.3), UNKNOWN)):
-        x_m, y_m, z_m = turn.inv().apply(FAR_M + offset_m - exhibit.stage.origin_m - picture["position"])
-        row, column = height * (0.5 + y_m / picture["render_height"]), width * (0.5 + x_m / picture["render_width"])
-        assert abs(z_m) < 1e-6 and tuple(picture["image"][int(row), int(column)]) == SPACE_RGBA[state]
-
-
-def test_small_splats_survive_the_browsers_half_floats():
-    green_wall = dc.fit([wall_frame()], "reproject")
-    gaussians = gaussians_of(green_wall)
-    gaussians = type(gaussians)(**gaussians.arrays() | {"log_scales": gaussians.log_scales - 5})
-    sent = splat_arrays(gaussians, Stage.around(views_of(green_wall)), 1)
-    variances_m2 = np.trace(sent["covariances"].astype(np.float16), axis1=1, axis2=2, dtype=float) * sent["scale"] ** 2
-    np.testing.assert_allclose(variances_m2, np.exp(2 * gaussians.log_scales).sum(1), rtol=0.01)
-    np.testing.assert_allclose(sent["centers"].astype(np.float32) * sent["scale"], gaussians.means_m - FAR_M, atol=1e-5)
+def test_tiles_cover_each_cell_once_at_its_own_height():
+    rng = np.random.default_rng(0)
+    level = Level(rng.choice([0, 0, 0, 100], (9, 12)), rng.choice([0.0, 0, 0, 1], (9, 12)), 0.5, np.eye(4))
+    vertices_m, faces = level.tiles(0)
+    found = np.zeros((9, 12))
+    for (left, bottom, height_m), _, (right, top, _) in vertices_m[faces[::2]] / (0.5, 0.5, 1):
+        found[int(bottom) : int(top), int(left) : int(right)] += 1 + height_m
+    np.testing.assert_array_equal(found, (level.states == 0) * (1 + level.heights_m))
 
 
 def test_a_port_in_use_is_refused_before_fitting(cli, tmp_path):

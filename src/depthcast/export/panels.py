@@ -4,21 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.ticker import MaxNLocator
 
 from depthcast.export.images import as_bytes
+from depthcast.geometry.camera import Camera
 from depthcast.methods.prediction import Prediction
 
 MISSING_RGB = (205, 208, 214)
 FILLED_RGB = (255, 138, 36)
 _ERROR_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+ERROR_COLORS = colormaps["magma"]
+_DEPTH_COLORS = ListedColormap(colormaps["turbo_r"](np.linspace(0.03, 0.93, 256)))  # without its blackish ends
+_LEAST_TILT = 0.25  # the sine of the angle to the vertical under which a camera has no top: it looks down, or up
 
 
 @dataclass(frozen=True, eq=False)
 class Scale:
     """A logarithmic colour scale, since depth's errors are relative."""
 
-    colormap: str
+    colormap: Colormap
     low: float
     high: float
     ticks: dict[float, str]
@@ -29,13 +34,13 @@ class Scale:
 
     def paint(self, values: np.ndarray) -> np.ndarray:
         """(H, W, 3) uint8, grey at NaN."""
-        rgb = colormaps[self.colormap](np.nan_to_num(self.position(values)), bytes=True)[..., :3].copy()
+        rgb = self.colormap(np.nan_to_num(self.position(values)), bytes=True)[..., :3].copy()
         rgb[np.isnan(values)] = MISSING_RGB
         return rgb
 
 
 # One fixed scale for expected and actual error, so that they compare by eye, also between runs.
-ERROR_SCALE = Scale("magma", 0.001, 0.5, {tick: f"{100 * tick:g}%" for tick in _ERROR_TICKS})
+ERROR_SCALE = Scale(ERROR_COLORS, 0.001, 0.5, {tick: f"{100 * tick:g}%" for tick in _ERROR_TICKS})
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,7 @@ def depth_scale(*depths_m: np.ndarray) -> Scale:
         ticks = [step * 10.0**power for power in range(-6, 10) for step in steps]
     else:
         ticks = list(MaxNLocator(6, steps=[1, 2, 5]).tick_values(low, high))
-    return Scale("turbo_r", low, high, {tick: f"{tick:g} m" for tick in ticks if low <= tick <= high})
+    return Scale(_DEPTH_COLORS, low, high, {tick: f"{tick:g} m" for tick in ticks if low <= tick <= high})
 
 
 def color_panel(prediction: Prediction) -> Panel:
@@ -81,7 +86,27 @@ def striped(panel: Panel, unobserved: np.ndarray) -> Panel:
     rows, columns = np.indices(unobserved.shape)
     stripes = unobserved & ((rows + columns) % 6 < 3)
     rgb = np.where(stripes[..., None], np.array(MISSING_RGB, np.uint8), panel.rgb)
-    return replace(panel, rgb=rgb, note=f"striped: {unobserved.mean():.0%} unobserved")
+    return replace(panel, rgb=rgb, note=f"{unobserved.mean():.0%} unobserved")
+
+
+def with_crosshair(panel: Panel, pixel: tuple[int, int]) -> Panel:
+    """White with a black edge, to show on any colour. The pixel itself, at (row, column), stays in sight."""
+    zoom = max(1, 256 // max(panel.rgb.shape[:2]))  # so that the lines are fine on a small map too
+    rgb, middle = panel.rgb.repeat(zoom, axis=0).repeat(zoom, axis=1), zoom * np.reshape(pixel, (2, 1, 1)) + zoom // 2
+    nearer, further = np.sort(np.abs(np.indices(rgb.shape[:2]) - middle), axis=0)
+    arms = (further > 3) & (further < 13)
+    rgb[arms & (nearer == 1)], rgb[arms & (nearer == 0)] = 0, 255
+    return replace(panel, rgb=rgb)
+
+
+def upright_turns(camera: Camera, up: np.ndarray) -> int:
+    """The quarter turns anticlockwise that stand a camera's image upright. Phones store theirs on their side."""
+    right, down, _ = up @ camera.world_from_camera[:3, :3]
+    return 0 if np.hypot(right, down) < _LEAST_TILT else int(np.argmax([-down, right, down, -right]))
+
+
+def turned(panel: Panel, turns: int) -> Panel:
+    return replace(panel, rgb=np.rot90(panel.rgb, turns))
 
 
 def error_panel(title: str, relative_error: np.ndarray) -> Panel:

@@ -12,6 +12,7 @@ from depthcast.export import panels
 from depthcast.export.comparison import Comparison
 from depthcast.export.images import as_bytes
 from depthcast.export.panels import Panel, Scale
+from depthcast.geometry.camera import Camera
 from depthcast.geometry.view import View
 from depthcast.methods.prediction import Prediction
 
@@ -26,10 +27,12 @@ _MAX_THUMBNAILS = 7
 
 def preview(
     prediction: Prediction,
+    camera: Camera,
     comparison: Comparison | None,
     title: str,
     subtitle: str,
     inputs: Sequence[View],
+    up: np.ndarray,
     observed_only: bool,
 ) -> Image.Image:
     """Colour, depth and truth above; coverage, expected error and actual error below."""
@@ -42,12 +45,14 @@ def preview(
         above.append(Panel("True depth", scale.paint(comparison.truth_m), "", scale))
         below.append(panels.error_panel("Actual error", comparison.relative_error))
     rows = [above, below] if len(below) > 1 else [above + below]
+    if turns := panels.upright_turns(camera, up):
+        rows, subtitle = [[panels.turned(panel, turns) for panel in row] for row in rows], f"{subtitle} · shown upright"
 
-    size = _fitted(above[0].rgb, _PANEL_BOX_PX)
+    size = _fitted(rows[0][0].rgb, _PANEL_BOX_PX)
     column_px, row_px = max(size[0], _LEAST_COLUMN_PX) + _GAP_PX, _TITLE_PX + size[1] + _LEGEND_PX
     width = 2 * _MARGIN_PX + len(rows[0]) * column_px - _GAP_PX
     sheet = Image.new("RGB", (width, _MARGIN_PX + _HEADING_PX + len(rows) * row_px + 8), _PAPER)
-    text_px = _draw_inputs(sheet, inputs, scale) - _MARGIN_PX - _GAP_PX
+    text_px = _draw_inputs(sheet, inputs, up, scale) - _MARGIN_PX - _GAP_PX
     _write(sheet, (_MARGIN_PX, _MARGIN_PX + 26), title, 28, bold=True, room_px=text_px)
     _write(sheet, (_MARGIN_PX, _MARGIN_PX + 62), subtitle, 19, ink=_FAINT_INK, room_px=text_px)
     for row, row_panels in enumerate(rows):
@@ -107,7 +112,7 @@ def _picture(rgb: np.ndarray, box_px: tuple[int, int]) -> Image.Image:
     )
 
 
-def _draw_inputs(sheet: Image.Image, inputs: Sequence[View], scale: Scale) -> int:
+def _draw_inputs(sheet: Image.Image, inputs: Sequence[View], up: np.ndarray, scale: Scale) -> int:
     """Thumbnails in the top right corner. Returns their left edge."""
     pitch_px = _THUMBNAIL_BOX_PX[0] + 6
     count = min(len(inputs), _MAX_THUMBNAILS, sheet.width // 2 // pitch_px)
@@ -118,6 +123,7 @@ def _draw_inputs(sheet: Image.Image, inputs: Sequence[View], scale: Scale) -> in
             rgb = scale.paint(np.where(view.depth_m > 0, view.depth_m, np.nan))
         else:
             rgb = as_bytes(view.color)
+        rgb = np.rot90(rgb, panels.upright_turns(view.camera, up))
         thumbnail = ImageOps.pad(_picture(rgb, _THUMBNAIL_BOX_PX), _THUMBNAIL_BOX_PX, color=_PAPER)
         sheet.paste(thumbnail, (left + place * pitch_px, _MARGIN_PX + 12))
     label = "Input frames" if count == len(inputs) else f"{count} of the {len(inputs)} input frames"
@@ -128,7 +134,8 @@ def _draw_inputs(sheet: Image.Image, inputs: Sequence[View], scale: Scale) -> in
 def _draw_panel(sheet: Image.Image, panel: Panel, corner: tuple[int, int], box_px: tuple[int, int]) -> None:
     left, top = corner
     _write(sheet, (left, top + 26), panel.title, 20, bold=True)
-    _write(sheet, (left + box_px[0], top + 26), panel.note, 19, ink=_FAINT_INK, align="r")
+    room_px = box_px[0] - _font(20, True).getlength(panel.title) - _GAP_PX
+    _write(sheet, (left + box_px[0], top + 26), panel.note, 19, ink=_FAINT_INK, align="r", room_px=room_px)
     picture = _picture(panel.rgb, box_px)
     sheet.paste(picture, (left + (box_px[0] - picture.width) // 2, top + _TITLE_PX))
     top += _TITLE_PX + box_px[1] + 7

@@ -16,6 +16,7 @@ from depthcast.export.folder import RECORD_NAME
 from depthcast.export.images import INTERVAL_LEVEL, MAX_PNG_MM, folder_names, write_prediction
 from depthcast.export.preview import preview
 from depthcast.export.queries import Query
+from depthcast.mapping.upright import up_of
 from depthcast.scene.scene import Scene, fit, views_of
 from depthcast.support.costs import peak_memory_mb, timed
 
@@ -75,15 +76,16 @@ class Run:
         record["settings"] = info.pop("settings")
         record["fits"].append({"inputs": inputs} | info)
         self._warn(*scene.warnings)
+        up = up_of(views_of(scene))
         for position in positions:
             self._report(f"Predicting {self._served + 1} of {len(self.queries)}")
-            record["queries"][position] = self._predict(scene, self.queries[position], self._folders[position])
+            record["queries"][position] = self._predict(scene, up, self.queries[position], self._folders[position])
             self._served += 1
         if absrels := [entry["score"]["absrel"] for entry in record["queries"] if entry and entry["score"]]:
             record["score"] = {"absrel": fmean(absrels), "queries": len(absrels)}
         record["costs"]["peak_memory_mb"] = peak_memory_mb()
 
-    def _predict(self, scene: Scene, query: Query, folder_name: str) -> dict[str, Any]:
+    def _predict(self, scene: Scene, up: np.ndarray, query: Query, folder_name: str) -> dict[str, Any]:
         costs, folder, camera = self.record["costs"], self.folder / folder_name, query.camera
         with timed(costs, "predict_s"):
             prediction = scene.predict(camera)
@@ -100,7 +102,9 @@ class Run:
             subtitle += f" · AbsRel {comparison.score['absrel']:.4f} against {kind} depth" if comparison else ""
             with timed(costs, "preview_s"):
                 title = f"Depth at camera {query.name}"
-                picture = preview(prediction, comparison, title, subtitle, views_of(scene), self.observed_only)
+                picture = preview(
+                    prediction, camera, comparison, title, subtitle, views_of(scene), up, self.observed_only
+                )
                 picture.save(folder / "preview.png", compress_level=3)
         return {
             "name": query.name,

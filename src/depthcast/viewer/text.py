@@ -15,8 +15,18 @@ STOPPED_NOTICE = Markup(
 )
 
 
+def tab_title(title: str) -> Markup:
+    """viser has no call for it, and runs no script element. It does run an image's handler."""
+    return Markup('<img hidden src="data:," alt="{}" onerror="document.title = this.alt">').format(title)
+
+
+def progress(doing: str, share: float | None) -> Markup:
+    value = Markup("") if share is None else Markup(' value="{:.3f}"').format(share)
+    return Markup('{}…<progress style="display: block; width: 100%"{}></progress>').format(doing, value)
+
+
 def paragraph(*parts: str) -> str:
-    """Each part is plain text, unless it came from `swatch` or `command`."""
+    """Each part is plain text, unless it came from this module."""
     style = "margin: 0.2em 0.9em 0.5em; font-size: 0.8em; line-height: 1.4; overflow-wrap: anywhere"
     return str(Markup('<p style="{}">{}</p>').format(style, Markup(" ").join(parts)))
 
@@ -29,18 +39,17 @@ def command(line: str) -> Markup:
     return Markup('<code style="display: block; user-select: all">{}</code>').format(line)
 
 
-def reading(prediction: Prediction) -> str:
-    """What is known at the middle pixel. A guess gets no figure."""
+def reading(prediction: Prediction, middle: tuple[int, int]) -> str:
+    """What is known at the pixel under the cross-hair. A guess gets no figure."""
     if not prediction.observed.any():
         return "Nothing in this view was observed, so all of its depth is a guess."
-    middle = (prediction.depth.shape[0] // 2, prediction.depth.shape[1] // 2)
     if not prediction.observed[middle]:
-        return "Nothing at the centre was observed, so its depth is a guess."
-    words = f"Depth at the centre: {prediction.depth[middle]:.3f} m"
+        return "Nothing at the cross-hair was observed, so its depth is a guess."
+    words = f"Depth at the cross-hair: {prediction.depth[middle]:.3f} m"
     if prediction.uncertainty is None:
         return f"{words}. This method has no error bars."
     low_m, high_m = (bound[middle] for bound in prediction.interval(INTERVAL_LEVEL))
     return (
-        f"{words}, with an expected error of {prediction.uncertainty[middle]:.1%}. "
-        f"It lies from {low_m:.2f} to {high_m:.2f} m with {INTERVAL_LEVEL:.0%} probability."
+        f"{words}, with an expected error of {prediction.uncertainty[middle]:.2%}. "
+        f"It lies from {low_m:.3f} to {high_m:.3f} m with {INTERVAL_LEVEL:.0%} probability."
     )
