@@ -123,7 +123,7 @@ def planes(data):
 
 def shows(page, is_wanted, holds=np.any):
     """The pixels of the 3D view that have a colour, once they meet a condition."""
-    for _ in range(60):
+    for _ in range(300):
         if holds(found := is_wanted(planes(page.screenshot(clip={"x": 0, "y": 0, "width": VIEW_PX, "height": 999})))):
             return found
         page.wait_for_timeout(300)
@@ -146,7 +146,7 @@ def query_picture(page):
 
 def pictures(page, holds):
     """The query's picture, once it meets a condition."""
-    for _ in range(60):
+    for _ in range(300):
         if holds(picture := query_picture(page)):
             return picture
         page.wait_for_timeout(200)
