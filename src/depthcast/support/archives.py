@@ -1,17 +1,18 @@
 """ZIP files of named arrays and bytes, with no pickle."""
 
 import io
-import math
 import zipfile
 from collections.abc import Mapping
 from typing import IO
 
 import numpy as np
 
+from depthcast.support.arrays import read_array
 from depthcast.support.errors import LimitError
 from depthcast.support.limits import MAX_SCENE_BYTES
 
 Members = Mapping[str, np.ndarray | bytes | None]  # None is left out
+_COUNT_FROM_END = 12  # bytes, to the number of members in a ZIP file's last record
 
 
 def write_archive(file: IO[bytes], members: Members) -> None:
@@ -30,6 +31,12 @@ class Archive:
         self._names = set(self._zip.namelist())
         self._unpacked_bytes = 0
         self.count_unpacked(sum(member.file_size for member in self._zip.infolist()))
+        # No checksum covers the directory. Damage there would hide a member, and many members are optional.
+        for member in self._zip.infolist():
+            self._zip.open(member).close()  # compares the name with the one in front of the data
+        file.seek(-_COUNT_FROM_END - len(self._zip.comment), io.SEEK_END)
+        if int.from_bytes(file.read(2), "little") not in (len(self._zip.infolist()), 0xFFFF):
+            raise zipfile.BadZipFile("members are missing")
 
     def count_unpacked(self, size: int) -> None:
         """Call it before decoding a member that grows."""
@@ -45,14 +52,12 @@ class Archive:
 
     def array(self, name: str, dtype: type, *shape: int | None) -> np.ndarray:
         """The kernels check no bounds, so nothing reaches them with another type or shape. None is any length."""
-        data = self.read(f"{name}.npy")
-        header = io.BytesIO(data)
-        np.lib.format.read_magic(header)
-        found, column_major, found_dtype = np.lib.format.read_array_header_1_0(header)
-        fits = len(found) == len(shape) and all(want in (None, got) for want, got in zip(shape, found, strict=True))
-        if column_major or found_dtype != dtype or not fits:
+        array = read_array(io.BytesIO(data := self.read(f"{name}.npy")), len(data))
+        fits = array.ndim == len(shape) and all(
+            want in (None, got) for want, got in zip(shape, array.shape, strict=True)
+        )
+        if not array.flags.c_contiguous or array.dtype != dtype or not fits:
             raise ValueError(f"{name} has the wrong type or shape")
-        array: np.ndarray = np.frombuffer(data, dtype, math.prod(found), header.tell()).reshape(found).copy()
         if not np.isfinite(array).all():
             raise ValueError(f"{name} is not finite")
         return array

@@ -5,12 +5,14 @@ This module imports no NumPy, so that a new worker can limit its threads before 
 
 import multiprocessing
 import os
+import signal
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -76,7 +78,8 @@ def _on_processes(calls: list[Callable[[], Any]], workers: int, threads: int) ->
             while waiting and len(running) < workers:
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _start_worker, (threads,))
                 try:
-                    future = pool.submit(calls[waiting[0][0]])
+                    with _interrupts_held():
+                        future = pool.submit(calls[waiting[0][0]])
                 except BrokenProcessPool:  # it died between two tasks
                     pool.shutdown()
                     continue
@@ -97,7 +100,24 @@ def _on_processes(calls: list[Callable[[], Any]], workers: int, threads: int) ->
             pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker that starts in this block inherits the hold, so Ctrl-C cannot break into its imports."""
+    _mask_interrupts("SIG_BLOCK")
+    try:
+        yield
+    finally:
+        _mask_interrupts("SIG_UNBLOCK")
+
+
+def _mask_interrupts(how: str) -> None:
+    if sys.platform != "win32":
+        signal.pthread_sigmask(getattr(signal, how), {signal.SIGINT})
+
+
 def _start_worker(threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    _mask_interrupts("SIG_UNBLOCK")
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES.split(), str(threads)))
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
