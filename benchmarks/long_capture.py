@@ -55,13 +55,14 @@ def first_prediction(folder, method):
     start = time.perf_counter()
     capture = dc.load(folder)
     opened = time.perf_counter()
-    from depthcast.captures.choose import choose_inputs
+    from depthcast.captures.choose import plan_path
     from depthcast.support.costs import peak_memory_mb
 
     read = set()
     capture.on_read = read.add
     camera = capture.camera(60 % len(capture))
-    dc.fit([capture[index] for index in choose_inputs(capture, camera, INPUTS)], method=method).predict(camera)
+    [(inputs, _)] = plan_path(capture, [camera], INPUTS)
+    dc.fit([capture[index] for index in inputs], method=method).predict(camera)
     return opened - start, time.perf_counter() - start, peak_memory_mb(), len(read)
 
 
@@ -86,7 +87,7 @@ def timing(options):
 
 
 def accuracy(path, options):
-    from depthcast.captures.choose import choose_inputs
+    from depthcast.captures.choose import plan_path
     from depthcast.geometry.sampling import evenly
 
     capture = dc.load(path)
@@ -97,7 +98,7 @@ def accuracy(path, options):
         if not valid.any() or not len(allowed):
             continue
         choices = (
-            choose_inputs(capture, camera, INPUTS, range(query - options.barred, query + options.barred + 1)),
+            plan_path(capture, [camera], INPUTS, [range(query - options.barred, query + options.barred + 1)])[0][0],
             evenly(allowed, INPUTS),
             sorted(allowed[np.argsort(np.abs(allowed - query), kind="stable")[:INPUTS]]),
         )

@@ -9,17 +9,10 @@ import numpy as np
 import pytest
 from layouts.common import as_units, save_text, tum_line
 from layouts.room import assert_same, camera_at, frame_at, room_frames
-from layouts.ros import COLOR, COLOR_FRAME, DEPTH, DEPTH_FRAME, EPOCH_S, Recorder, rvl, write_bag
+from layouts.ros import COLOR, COLOR_FRAME, DEPTH, DEPTH_FRAME, EPOCH_S, Recorder, rigid, rvl, write_bag
 
 import depthcast as dc
 from depthcast.captures.io.bags.rvl import decode_rvl
-
-
-def rigid(rotation_vector, translation):
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(np.array(rotation_vector, float))[0], translation
-    return pose
-
 
 BODY_FROM_DEPTH = rigid([-1.2, 1.2, -1.2], [0.2, 0.03, 0.5])
 DEPTH_FROM_COLOR = rigid([0.02, -0.05, 0.01], [0.06, 0, 0.01])
@@ -196,7 +189,7 @@ def test_a_compressed_bag_reads_the_same(kind, compression, tmp_path):
 def test_a_bag_that_unpacks_past_the_limit_is_refused_with_a_cure_that_works(tmp_path, monkeypatch):
     path = write_bag(room_frames(), tmp_path, "db3", "FILE")
     [packed] = path.glob("*.zstd")
-    monkeypatch.setattr("depthcast.captures.io.bags.bag.MAX_UNPACKED_BYTES", packed.stat().st_size)
+    monkeypatch.setattr("depthcast.captures.io.bags.unpacking.MAX_UNPACKED_BYTES", packed.stat().st_size)
     with pytest.raises(dc.DepthcastError, match=r"room.*unpacks to more than the limit.*zstd -d"):
         dc.load(path)
     metadata = path / "metadata.yaml"

@@ -8,9 +8,13 @@ import pytest
 from layouts.nerfstudio import write_nerfstudio
 
 import depthcast as dc
-from depthcast.captures.choose import choose_for_capture, choose_inputs, plan_path
+from depthcast.captures.choose import choose_for_capture, plan_path
 from depthcast.geometry.sampling import evenly
 from depthcast.synthetic.capture import GeneratedCapture
+
+
+def choose_inputs(capture, camera, count=7, barred=()):
+    return plan_path(capture, [camera], count, [barred])[0][0]
 
 
 def wall_frame(x_m, depth_m=2.0, color=True):

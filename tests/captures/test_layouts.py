@@ -19,7 +19,7 @@ from layouts.samples import SAMPLES, write_sample
 import depthcast as dc
 from depthcast.captures.layouts import LAYOUTS
 from depthcast.captures.layouts.nerfstudio import read_cameras
-from depthcast.cli.reader_options import FORMATS
+from depthcast.captures.options import FORMATS
 from depthcast.geometry.camera import pixel_rays, project_points, world_points
 
 WITH_CONFIDENCE = ("3d-scanner-app", "stray-scanner", "record3d", "polycam", "arkitscenes")

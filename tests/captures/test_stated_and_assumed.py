@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 from layouts import data_sets, phones
-from layouts.common import as_units, matrix_lines, save, save_text, words
+from layouts.common import as_units, matrix_lines, save, save_text, scaled_intrinsics, words
 from layouts.nerfstudio import write_nerfstudio
-from layouts.room import assert_same, room_frames
+from layouts.room import assert_same, frame_at, room_frames
 from layouts.samples import write_sample
 from PIL import Image
 
@@ -147,3 +147,38 @@ def test_a_photos_own_bytes_are_given_only_where_they_show_the_same(tmp_path):
         exif[0x0112] = 6
         image.copy().save(path / "color/rgb_1.png", exif=exif)
     assert dc.load(path).photo_bytes(1) is None
+
+
+UPS = {"3d-scanner-app": (0, 1, 0), "stray-scanner": (0, 1, 0), "polycam": (0, 1, 0), "arkitscenes": (0, 0, 1)}
+
+
+@pytest.mark.parametrize("name", [*UPS, "record3d", "nerfstudio", "folder"])
+def test_up_is_given_only_in_the_layouts_own_world(name, tmp_path):
+    path, _ = write_sample(name, tmp_path / "scan")
+    capture = dc.load(path)
+    assert capture[1].up == capture.with_poses(capture.poses)[1:][0].up == UPS.get(name)
+    np.savetxt(tmp_path / "other.txt", capture.poses.reshape(-1, 16))
+    assert dc.load(path, trajectory=tmp_path / "other.txt")[1].up is None
+
+
+@pytest.mark.parametrize("name", ["3d-scanner-app", "rgbd_dataset_freiburg1_xyz"])
+def test_up_is_what_a_real_captures_level_surfaces_face(name, real_data):
+    frame = dc.load(real_data / "native" / name)[0]
+    rows, columns = np.indices(frame.depth.shape)
+    points_m = np.dstack([columns, rows, np.ones_like(rows)]) @ np.linalg.inv(frame.camera.K).T * frame.depth[..., None]
+    points_m = points_m[::8, ::8] @ frame.camera.world_from_camera[:3, :3].T
+    normals = np.cross(np.diff(points_m, axis=0)[:, 1:], np.diff(points_m, axis=1)[1:]).reshape(-1, 3)
+    assert (normals @ frame.up > 0.97 * np.linalg.norm(normals, axis=1)).mean() > 0.1
+
+
+def test_arkitscenes_takes_the_largest_photo_of_each_instant(tmp_path):
+    root, frames = write_sample("arkitscenes", tmp_path)
+    for stream, scale, indices in (("vga_wide", 2, (0, 2)), ("wide", 3, (2,))):
+        for frame in (frames[index] for index in indices):
+            name, photo = f"41000001_{frame.timestamp:.3f}", frame_at(frame.camera, color_scale=scale).color
+            save(root / stream / f"{name}.png", photo)
+            lens = words([64 * scale, 48 * scale, *scaled_intrinsics(frame.camera, scale)])
+            save_text(root / f"{stream}_intrinsics/{name}.pincam", [lens])
+    capture = dc.load(root)
+    assert [frame.color.shape[1] for frame in capture] == [128, 64, 192, 64]
+    assert capture[2].color_camera.K[0, 0] == pytest.approx(3 * frames[2].camera.K[0, 0])

@@ -14,6 +14,12 @@ DEPTH, COLOR = "/camera/depth/image_rect_raw", "/camera/color/image_raw"
 DEPTH_FRAME, COLOR_FRAME = "camera_depth_optical_frame", "camera_color_optical_frame"
 
 
+def rigid(rotation_vector, translation):
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(np.array(rotation_vector, float))[0], translation
+    return pose
+
+
 def rvl(depth):
     """A pixel at a time, where the reader decodes whole arrays."""
     nibbles, previous = [], 0
@@ -92,14 +98,23 @@ class Recorder:
         self.add(topic, time_s, self.new("sensor_msgs/CompressedImage", self.header(time_s, frame), format, pixels))
 
     def info(
-        self, topic, time_s, frame, camera, distortion=(0, 0, 0, 0, 0), rectified=None, roi=(0, 0, 0, 0), binning=(0, 0)
+        self,
+        topic,
+        time_s,
+        frame,
+        camera,
+        distortion=(0, 0, 0, 0, 0),
+        rectified=None,
+        roi=(0, 0, 0, 0),
+        binning=(0, 0),
+        baseline_m=0,
     ):
         """`roi` is x, y, height and width."""
         matrices = (
             np.array(distortion, float),
             camera.K.ravel(),
             np.eye(3).ravel(),
-            np.c_[(rectified or camera).K, [0, 0, 0]].ravel(),
+            np.c_[(rectified or camera).K, [-camera.K[0, 0] * baseline_m, 0, 0]].ravel(),
         )
         region = self.new("sensor_msgs/RegionOfInterest", *roi, False)
         fields = (self.header(time_s, frame), camera.height, camera.width, "plumb_bob", *matrices, *binning, region)
@@ -134,12 +149,14 @@ class Recorder:
             self.compressed(f"{color}/compressed", time_s, color_frame, "rgb8; jpeg compressed bgr8", jpeg)
 
     def write(self, folder, compression=None):
-        """A ROS 2 bag's compression is "FILE" or "MESSAGE"."""
+        """Compression is "BZ2" or "LZ4" in ROS 1, and "FILE", "MESSAGE" or "STORAGE" in ROS 2."""
         from rosbags import rosbag1, rosbag2
 
         folder.mkdir(parents=True, exist_ok=True)
         if self.is_ros1:
             writer = rosbag1.Writer(path := folder / "room.bag")
+            if compression:
+                writer.set_compression(writer.CompressionFormat[compression])
         else:
             plugin = rosbag2.StoragePlugin.MCAP if self.kind == "mcap" else rosbag2.StoragePlugin.SQLITE3
             writer = rosbag2.Writer(path := folder / "room", version=9, storage_plugin=plugin)

@@ -40,6 +40,8 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
         options.distortion,
         options.missing_depth,
         unit_is_given=options.depth_unit is not None,
+        # Poses that are read otherwise than the layout has them are in some other world.
+        up=None if reading.is_left_handed or reading.pose_direction != listing.pose_direction else listing.up,
     )
     wanted, posed, has_color_pose = _in_split(listing, options, path), is_tracked(poses), is_tracked(color_poses)
     records, kept = listing.records, np.flatnonzero(wanted & posed)
@@ -157,7 +159,10 @@ def _frame_poses(
     if trajectory is not None:
         trajectory = replace(trajectory, poses=reading.carrier_poses(trajectory.poses))
         gap_s = 0 if listing.poses_are_exact else options.gap_s
-        poses, interpolated = trajectory.at(np.array([record.timestamp for record in records], float), gap_s)
+        times_s = np.array([record.timestamp for record in records], float)
+        poses, interpolated = trajectory.at(times_s, gap_s)
+        if listing.poses_are_exact:  # the file may hold the other cameras of a rig too
+            trajectory = replace(trajectory, times_s=times_s, poses=poses).cleaned()
         color_poses, _ = trajectory.at(np.array([record.color_timestamp for record in records], float), options.gap_s)
     else:
         stored = _stored_poses(listing)

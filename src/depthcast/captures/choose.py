@@ -30,17 +30,13 @@ _OPEN_GROUPS = 3  # the latest, so that a video's even frames can share its odd 
 _OTHER_TIME, _SAME_TIME_FRAMES = 0.1, 5
 
 
-def choose_inputs(capture: "Capture", camera: Camera, count: int = 7, barred: Collection[int] = ()) -> list[int]:
-    """Up to `count` frames that best cover `camera`, in order. A frame at the camera's very pose is never one."""
-    return plan_path(capture, [camera], count, [barred])[0][0]
-
-
 def plan_path(
     capture: "Capture", cameras: Sequence[Camera], count: int = 7, barred: Sequence[Collection[int]] | None = None
 ) -> list[tuple[list[int], list[int]]]:
     """The fits that serve a path: (frames to fit, positions in `cameras`). Neighbours on the path share one.
 
-    `barred` holds, for each camera, the frames that it must not be predicted from.
+    `barred` holds, for each camera, the frames that it must not be predicted from. A frame at a camera's very pose
+    is never among its inputs.
     """
     _require_count(count)
     if not cameras:

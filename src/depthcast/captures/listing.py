@@ -15,6 +15,8 @@ from depthcast.support.errors import LimitError
 from depthcast.support.limits import MAX_CAPTURE_FRAMES
 
 Images = Mapping[Any, Entry | Pixels | None]
+Direction = tuple[float, float, float]
+Y_UP, Z_UP = (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -36,6 +38,8 @@ class Record:
     truth_lens: Callable[[], Lens] | None = None
     color_lens: Lens | None = None
     color_timestamp: float | None = None  # where colour was exposed at another time than depth
+    depth_unit: float | None = None  # where it is not the listing's
+    sensor: str | None = None  # which camera of a rig
 
 
 @dataclass(kw_only=True)
@@ -46,6 +50,7 @@ class Listing:
     pose_direction: str = "camera-to-world"
     axes: str = "opencv"
     quaternion_order: str = "xyzw"  # as the poses were read
+    up: Direction | None = None  # against gravity in the poses' world, where the layout knows
     pose_file: Entry | None = None  # of all frames' poses, where the records have none
     trajectory: Trajectory | None = None
     poses_are_exact: bool = False  # none may be interpolated
@@ -67,7 +72,7 @@ class Listing:
 
     def forget_poses(self) -> None:
         """And the conventions that belong to them."""
-        for name in ("pose_scale", "pose_direction", "axes", "quaternion_order", "why_no_poses"):
+        for name in ("pose_scale", "pose_direction", "axes", "quaternion_order", "up", "why_no_poses"):
             setattr(self, name, getattr(Listing, name))
         self.pose_file = self.trajectory = self.body_from_camera = None
         for record in self.records:

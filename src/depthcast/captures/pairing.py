@@ -82,7 +82,11 @@ def attach_poses(listing: Listing, poses: PoseFile, *, by_clock: bool = False) -
         times_s = None
     trajectory = None if times_s is None else _trajectory(poses, times_s)
     rows = None if by_clock and not poses.is_own else _rows_by_label(records, poses)
-    if trajectory and times_s is not None and (rows is None or _trusts_clock(poses, trajectory, times_s)):
+    if (
+        trajectory
+        and times_s is not None
+        and (rows is None or poses.is_own or _trusts_clock(poses, trajectory, times_s))
+    ):
         listing.trajectory = trajectory
         for record, time_s in zip(records, times_s.tolist(), strict=True):
             record.timestamp = time_s

@@ -6,7 +6,7 @@ import numpy as np
 
 from depthcast.captures.io.images import Pixels, blaming
 from depthcast.captures.lens import Lens
-from depthcast.captures.listing import Record
+from depthcast.captures.listing import Direction, Record
 from depthcast.geometry.camera import Camera, ray_lengths
 from depthcast.geometry.false_readings import drop_false_readings
 from depthcast.geometry.frame import Frame
@@ -25,6 +25,7 @@ class Encoding:
     distortion: tuple[float, ...] | None  # replaces the layout's own
     missing_depth: tuple[float, ...] | None = None  # stored values
     unit_is_given: bool = False  # by the user, and not by the layout
+    up: Direction | None = None
 
 
 @dataclass(slots=True)
@@ -58,6 +59,8 @@ class Shot:
                 timestamp=self.record.timestamp,
                 confidence=confidence,
                 color_camera=color_camera,
+                sensor=self.record.sensor,
+                up=self.encoding.up,
                 notes=notes,
             )
 
@@ -67,7 +70,8 @@ class Shot:
         lens = self.record.truth_lens() if self.record.truth_lens else self.stored_lens()
         lens, camera = self._fit(lens, self.record.truth, self.world_from_camera)
         depth_m, _ = self._planar_depth(self.record.truth, None, lens, camera)
-        return Frame(camera=camera, depth=depth_m, name=self.record.name, timestamp=self.record.timestamp)
+        name, time_s = self.record.name, self.record.timestamp
+        return Frame(camera=camera, depth=depth_m, name=name, timestamp=time_s, up=self.encoding.up)
 
     def stored_lens(self) -> Lens:
         lens = self.record.lens if isinstance(self.record.lens, Lens) else self.record.lens()
@@ -107,6 +111,8 @@ class Shot:
 
     def _metres(self, image: Pixels) -> tuple[np.ndarray, tuple[str, ...]]:
         stored, unit_m = image.read(), self.encoding.depth_unit
+        if self.record.depth_unit is not None and not self.encoding.unit_is_given:
+            unit_m = self.record.depth_unit
         is_coarse = stored.dtype.itemsize == 1
         if stored.ndim != 2 or (is_coarse and not self.encoding.unit_is_given):
             kind = {2: "grey and alpha", 3: "RGB", 4: "RGBA"}.get(stored.shape[2], "") if stored.ndim > 2 else "grey"

@@ -33,7 +33,7 @@ _WRAPPING_FOLDERS = 3
 class Layout:
     name: str
     matches: Callable[[Entry], bool]
-    read: Callable[[Entry, Options], Listing]
+    read: Callable[[Entry, Options], Listing | dict[str, Listing]]  # a rig has one for each sensor
     needs: str
 
     def refuse_foreign_options(self, options: Options) -> None:
@@ -65,7 +65,7 @@ LAYOUTS = (
 
 def find_layout(path: Entry, format: str | None) -> tuple[Layout, Entry]:
     """The layout and the capture's own folder, which may lie inside folders that hold nothing else."""
-    candidates = [layout for layout in LAYOUTS if format is None or layout.name == str(format).lower()]
+    candidates = [layout for layout in LAYOUTS if format is None or layout.name == format]
     names = ", ".join(layout.name for layout in LAYOUTS)
     if not candidates:
         raise InputError(f"The format {format!r} is not known. Pass one of: {names}.")
@@ -81,6 +81,11 @@ def find_layout(path: Entry, format: str | None) -> tuple[Layout, Entry]:
     inside = [child for child in inner[:20] if any(layout.matches(child) for layout in candidates)]
     if inside := inside + path.files(ARCHIVE_SUFFIXES):
         raise InputError(f"{path} is not a capture itself, but holds some. Pass one of them, such as {inside[0]}.")
+    if recordings := [path] * (path.is_file() and path.suffix == ".mkv") or path.files((".mkv",)):
+        raise InputError(
+            f"{recordings[0]} is a video, which is not read. If it is Azure Kinect's, convert it with Open3D's "
+            "`azure_kinect_mkv_reader.py --input FILE --output FOLDER`, and pass that folder with --poses tracked."
+        )
     if format is None:
         raise InputError(
             f"{path} is in no layout that depthcast knows ({names}). Pass the capture's whole folder, or arrange "

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from depthcast.captures.io.entries import Entry
+from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import data_rows, read_columns, read_numbers
 from depthcast.captures.lens import Lens, whole_size
-from depthcast.captures.listing import Listing, Streams, wants_own_poses
+from depthcast.captures.listing import Z_UP, Listing, Record, Streams, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.poses import Trajectory, nearest_in_time
 from depthcast.geometry.rigid import pose_of_values
@@ -16,6 +17,7 @@ from depthcast.support.errors import InputError
 
 _NAME_SLACK_S = 0.0015  # names of one instant differ by up to a millisecond
 _POSE_SLACK_S = 0.005  # as in Apple's loader
+_PHOTO_STREAMS = ("lowres_wide", "vga_wide", "wide")  # from the smallest
 _VENUE_TABLES = ("metadata.csv", "raw_train_val_splits.csv", "3dod_train_val_splits.csv")
 
 Stream = dict[float, Entry]
@@ -32,7 +34,7 @@ def matches(root: Entry) -> bool:
 def read(root: Entry, options: Options) -> Listing:
     folder = _frames_folder(root)
     depths, truths = _stream(folder / "lowres_depth"), _stream(folder / "highres_depth")
-    color_folder = folder.first("lowres_wide", "vga_wide", "wide") or folder / "lowres_wide"
+    color_folder = folder.first(*_PHOTO_STREAMS) or folder / "lowres_wide"
     colors = _stream(color_folder)
     frames = dict(depths)
     for stream in (colors, truths):
@@ -55,6 +57,7 @@ def read(root: Entry, options: Options) -> Listing:
             records.append(streams.record(index, name, lens, timestamp=times_s[index], truth_lens=_lazy_lens(wide)))
         else:
             skipped.append((name, "it has no .pincam file"))
+    _take_largest_photos(records, folder, color_folder)
     video_id = frames[times_s[0]].stem.rpartition("_")[0] if frames else ""
     file = folder.first("lowres_wide.traj", "color.traj")
     return Listing(
@@ -62,9 +65,21 @@ def read(root: Entry, options: Options) -> Listing:
         trajectory=_trajectory(file) if file and wants_own_poses(options) else None,
         why_no_poses="" if file else "It has no lowres_wide.traj, like the upsampling subset and a few raw videos.",
         pose_direction="world-to-camera",
+        up=Z_UP,
         venue=_venue(folder, video_id),
         skipped=skipped,
     )
+
+
+def _take_largest_photos(records: list[Record], folder: Entry, smallest: Entry) -> None:
+    """The larger streams are of the same camera, at lower rates. A frame takes the largest of its own instant."""
+    times_s = [record.timestamp or 0 for record in records]
+    for name in _PHOTO_STREAMS[_PHOTO_STREAMS.index(smallest.name.lower()) + 1 :]:
+        photos, pincams = _stream(folder / name), _stream(folder / f"{name}_intrinsics", "pincam")
+        for record, photo, pincam in zip(records, _matched(photos, times_s), _matched(pincams, times_s), strict=True):
+            if photo is not None:
+                record.color = image_file(photo, as_color=True)
+                record.color_lens = _read_pincam(pincam) if pincam else None
 
 
 def _stream(folder: Entry, suffix: str = "png") -> Stream:

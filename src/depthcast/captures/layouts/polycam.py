@@ -11,7 +11,7 @@ from depthcast.captures.io.fields import Fields, Side, validated
 from depthcast.captures.io.images import Pixels, image_file
 from depthcast.captures.io.text import read_json
 from depthcast.captures.lens import Lens
-from depthcast.captures.listing import Listing, Streams, check_frame_count, wants_own_poses
+from depthcast.captures.listing import Y_UP, Listing, Streams, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.geometry.rigid import pose_of_values
 
@@ -63,7 +63,7 @@ def read(root: Entry, options: Options) -> Listing:
         has_pose = wants_own_poses(options) and fields.keys() & _POSE_FIELDS
         pose = pose_of_values(np.array([*validated(_Pose, fields, file).model_dump().values()])) if has_pose else None
         records.append(streams.record(key, key, lens, pose=pose, pose_file=file, timestamp=int(key) / 1e6))
-    return Listing(records=records, axes="opengl", best_confidence=255, skipped=skipped)
+    return Listing(records=records, axes="opengl", up=Y_UP, best_confidence=255, skipped=skipped)
 
 
 def _without_border(file: Entry) -> Pixels:

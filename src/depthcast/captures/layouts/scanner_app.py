@@ -10,7 +10,7 @@ from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import read_json
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import lens_of_matrix
-from depthcast.captures.listing import Listing, Streams, check_frame_count, wants_own_poses
+from depthcast.captures.listing import Y_UP, Listing, Streams, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.geometry.rigid import pose_of_values
 
@@ -42,4 +42,4 @@ def read(root: Entry, options: Options) -> Listing:
     unposed = [(f"frame_{key}", f"frame_{key}.json is missing") for key in depths | colors if key not in cameras]
     unread = (root / "optimized_poses").is_folder() and wants_own_poses(options)
     warnings = ["optimized_poses/ is not read, so the poses are ARKit's own. --poses refined improves them."] * unread
-    return Listing(records=records, axes="opengl", skipped=unposed, warnings=warnings)
+    return Listing(records=records, axes="opengl", up=Y_UP, skipped=unposed, warnings=warnings)

@@ -14,7 +14,7 @@ from depthcast.captures.io.pose_files import read_pose
 from depthcast.captures.io.text import read_numbers, read_text
 from depthcast.captures.layouts import seven_scenes
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, Streams
+from depthcast.captures.listing import Z_UP, Listing, Streams
 from depthcast.captures.options import Options
 from depthcast.geometry.camera import checked_pose
 
@@ -42,8 +42,8 @@ def matches(root: Entry) -> bool:
 
 def read(root: Entry, options: Options) -> Listing:
     listing = _from_cpp(root, info, options) if (info := _info_file(root)) else _from_python(root, options)
-    scene = re.fullmatch(r"scene([0-9]{4})_[0-9]{2}", root.name)
-    listing.venue = scene[1] if scene else listing.venue
+    if scene := re.fullmatch(r"scene([0-9]{4})_[0-9]{2}", root.name):  # ScanNet itself, whose scans were levelled
+        listing.venue, listing.up = scene[1], Z_UP
     return listing
 
 

@@ -11,7 +11,7 @@ from depthcast.captures.io.text import Row, read_columns, read_numbers
 from depthcast.captures.io.video import Video
 from depthcast.captures.layouts.arkit import sized_for_color
 from depthcast.captures.lens import Lens, lens_of_matrix
-from depthcast.captures.listing import Listing, Record, Streams, check_frame_count, wants_own_poses
+from depthcast.captures.listing import Y_UP, Listing, Record, Streams, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import by_stamp
 from depthcast.geometry.rigid import pose_of_values
@@ -50,7 +50,8 @@ def read(root: Entry, options: Options) -> Listing:
         depths.pop(key, None)
     unposed = [(depth.stem, f"it has no row in {file.name}") for depth in depths.values()]
     count = max(max(records, default=-1) + 1, len(records) + len(unposed))
-    return Listing(records=list(records.values()), skipped=unposed, warnings=_attach_video(records, video, count))
+    warnings = _attach_video(records, video, count)
+    return Listing(records=list(records.values()), up=Y_UP, skipped=unposed, warnings=warnings)
 
 
 def _without_odometry(root: Entry, streams: Streams, video: Video | None, options: Options) -> Listing:

@@ -9,7 +9,7 @@ from depthcast.captures.io.images import image_file
 from depthcast.captures.io.text import data_rows, read_text
 from depthcast.captures.layouts.folder import attach_stored_lenses, pose_file
 from depthcast.captures.lens import PRIMESENSE, UNKNOWN_LENS, Lens
-from depthcast.captures.listing import Listing, Record, check_frame_count, wants_own_poses
+from depthcast.captures.listing import Z_UP, Listing, Record, check_frame_count, wants_own_poses
 from depthcast.captures.options import Options
 from depthcast.captures.pairing import attach_color_by_time
 from depthcast.support.errors import InputError
@@ -46,6 +46,7 @@ def read(root: Entry, options: Options) -> Listing:
     if wants_own_poses(options):
         listing.pose_file = root.first("groundtruth.txt", "pose.txt") or pose_file(root, listing)
         listing.why_no_poses = "" if listing.pose_file else "It has no groundtruth.txt."
+        listing.up = Z_UP if sensor and root.first("groundtruth.txt") else None  # of TUM's motion capture
     return listing
 
 

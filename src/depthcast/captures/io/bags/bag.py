@@ -1,9 +1,7 @@
 """A recording, opened through rosbags."""
 
-import shutil
+import re
 import struct
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -11,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from depthcast.captures.io.bags.unpacking import leave_messages_packed, limit_chunks, require_room, unpacked_message
 from depthcast.captures.io.handles import Handle
 from depthcast.captures.io.images import decoding
-from depthcast.support.errors import InputError, LimitError
+from depthcast.support.errors import InputError
 from depthcast.support.extras import require
-from depthcast.support.limits import MAX_UNPACKED_BYTES
 
 _KIND = "an indexed ROS bag"
 
@@ -24,41 +22,34 @@ def _open(paths: list[Path]) -> Any:
     highlevel = require("rosbags.highlevel", "formats", "Reading a ROS bag")
     from rosbags.typesys import Stores, get_typestore
 
-    _require_room([file for path in paths for file in _compressed_whole(path)])
+    require_room(paths)
+    limit_chunks()
+    is_ros1 = paths[0].suffix == ".bag"
     # ROS 2 bags from before Iron carry no message definitions.
-    fallback = None if paths[0].suffix == ".bag" else get_typestore(Stores.ROS2_HUMBLE)
-    reader = highlevel.AnyReader(paths, default_typestore=fallback)
-    reader.open()
+    reader = highlevel.AnyReader(paths, default_typestore=None if is_ros1 else get_typestore(Stores.ROS2_HUMBLE))
+    try:
+        reader.open()
+    except Exception:
+        if is_ros1:
+            _refuse_orbbec(paths[0])
+        raise
+    if not is_ros1:
+        for part in reader.readers:
+            leave_messages_packed(part)
     return reader
 
 
-def _compressed_whole(path: Path) -> list[Path]:
-    """The files that a ROS 2 bag's metadata says are so, whatever they are called."""
-    if not path.is_dir():
-        return []
-    from ruamel.yaml import YAML  # rosbags' own parser, so that both read the same
+def _refuse_orbbec(path: Path) -> None:
+    """Its SDK changes ROS's messages under their old names and checksums, so they cannot be loaded."""
+    from rosbags.rosbag1 import Reader
 
-    metadata = YAML(typ="safe").load(path / "metadata.yaml")["rosbag2_bagfile_information"]
-    is_compressed = str(metadata.get("compression_mode", "")).lower() == "file"
-    return [path / Path(name).name for name in metadata["relative_file_paths"] if is_compressed]
-
-
-def _require_room(files: list[Path]) -> None:
-    """rosbags unpacks files that were compressed whole, and their headers do not say to what size."""
-    if not files:
-        return
-    zstd = require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "formats", "Unpacking")
-    folder, unpacked = tempfile.gettempdir(), 0
-    room = min(MAX_UNPACKED_BYTES, shutil.disk_usage(folder).free)
-    for file in files:
-        with zstd.open(file) as stream:
-            while unpacked <= room and (block := stream.read(2**22)):
-                unpacked += len(block)
-    if unpacked > room:
-        bound = "the limit" if room == MAX_UNPACKED_BYTES else f"the space free in {folder}"
-        raise LimitError(
-            f"It unpacks to more than {bound}, {room / 2**30:,.1f} GiB. Unpack it with `zstd -d`, and pass the file."
-        )
+    with Reader(path) as reader:
+        if any(re.fullmatch(r"/cam/sensor_\d+/frameType_\d+", topic) for topic in reader.topics):
+            raise InputError(
+                "It is from Orbbec's own SDK or viewer, whose messages are not ROS's. Play it with that SDK's "
+                "PlaybackDevice, and save the frames as depth/, color/ and intrinsics.txt: see docs/captures.md. "
+                "What is recorded through Orbbec's ROS driver is read as it is."
+            )
 
 
 class Bag:
@@ -89,7 +80,7 @@ class Bag:
                 found = next(islice(messages, ordinal, None), None)
             if found is None:
                 raise InputError(f"A message of {topic} that its index lists is missing. Reindex the bag.")
-            return self._deserialised(reader, found[2], found[0].msgtype)
+            return self._deserialised(reader, self._plain(found[2]), found[0].msgtype)
 
     def scan(self, stamped: list[str], whole: list[str], steady: list[str]) -> Iterator[tuple[str, int, Any]]:
         """(topic, when it was logged, content) in one pass.
@@ -98,7 +89,8 @@ class Bag:
         """
         latest: dict[str, bytes] = {}
         with decoding(self, _KIND), self._reader.held() as reader:
-            for connection, logged_ns, data in reader.messages(_connections(reader, stamped + whole + steady)):
+            for connection, logged_ns, stored in reader.messages(_connections(reader, stamped + whole + steady)):
+                data = self._plain(stored)
                 if connection.topic in stamped:
                     # A header begins 4 bytes in: after ROS 1's sequence number, or after CDR's byte-order mark.
                     order = ">" if self._is_ros2 and data[1] == 0 else "<"
@@ -108,13 +100,16 @@ class Bag:
                     latest[connection.topic] = data[12:]  # past the time
                     yield connection.topic, logged_ns, self._deserialised(reader, data, connection.msgtype)
 
+    def _plain(self, data: bytes) -> bytes:
+        return unpacked_message(data) if self._is_ros2 else data
+
     def _deserialised(self, reader: Any, data: bytes, message_type: str) -> Any:
         try:
             return reader.deserialize(data, message_type)
         except Exception:
             if self._is_ros2 or not message_type.endswith("/Image"):
                 raise
-            # RealSense Viewer appends a float that the message's definition does not declare.
+            # The RealSense SDK appends a float that the message's definition does not declare.
             return reader.deserialize(data[:-4], message_type)
 
 

@@ -14,9 +14,14 @@ def is_rectified(image_topic: str) -> bool:
     return bool(re.search(r"[_/]rect|undistort", image_topic.lower()))
 
 
+def matrix_of(info: Any, name: str) -> np.ndarray:
+    """K, D, R or P, flat. ROS 2 has their names in lower case."""
+    return np.asarray(getattr(info, name if hasattr(info, name) else name.lower()), float)
+
+
 def lens_of_info(info: Any, image_topic: str, image_size: tuple[int, int], where: str, warnings: list[str]) -> Lens:
     """A rectified topic is described by P, and a raw one by K and D. Both describe the whole sensor."""
-    K, D, P = (np.asarray(getattr(info, name if hasattr(info, name) else name.lower()), float) for name in "KDP")
+    K, D, P = (matrix_of(info, name) for name in "KDP")
     size = (info.width, info.height) if info.width and info.height else None
     if is_rectified(image_topic):
         lens = lens_of_matrix(P if P[0] else K, where, size)

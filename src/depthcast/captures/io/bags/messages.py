@@ -66,6 +66,12 @@ def is_float(message: Any) -> bool:
     return "f" in _DEPTH_TYPES.get(encoding_of(message), "")
 
 
+def depth_unit_of(message: Any, where: object) -> float:
+    """By REP 118, floats are metres and integers are millimetres."""
+    with decoding(where, "an image"):
+        return 1.0 if is_float(message) else 0.001
+
+
 def size_of(message: Any, where: object) -> tuple[int, int]:
     with decoding(where, "an image"):
         if not hasattr(message, "format"):
@@ -80,6 +86,12 @@ def size_of(message: Any, where: object) -> tuple[int, int]:
 def bag_image(bag: Bag, topic: str, logged_ns: int, ordinal: int, size: tuple[int, int], as_color: bool) -> Pixels:
     where = f"{bag}!{topic}@{logged_ns}" + (f"#{ordinal}" if ordinal else "")
     return Pixels(where, partial(_read, partial(bag.message, topic, logged_ns, ordinal), where, size, as_color), size)
+
+
+def message_image(message: Any, where: str, as_color: bool) -> Pixels:
+    """Of a message that came live."""
+    size = size_of(message, where)
+    return Pixels(where, partial(_read, lambda: message, where, size, as_color), size)
 
 
 def _read(fetch: Callable[[], Any], where: str, size: tuple[int, int], as_color: bool) -> np.ndarray:
@@ -117,11 +129,9 @@ def _decompressed_depth(message: Any, size: tuple[int, int]) -> np.ndarray:
 
 
 def _decompressed_color(message: Any) -> np.ndarray:
-    """The format ends in the encoding that OpenCV was given, where that is not the camera's own."""
-    color, given = (
-        decode_image(_picture(message), as_color=True),
-        message.format.lower().partition("compressed")[2].strip(),
-    )
+    """OpenCV takes what it is given for BGR. The format ends in what that was; for TIFF, it is the camera's own."""
+    color, (codec, _, given) = decode_image(_picture(message), as_color=True), message.format.partition("compressed")
+    given = given.strip().lower() or (encoding_of(message) if "tiff" in codec else "")
     if (given or encoding_of(message)).startswith("bayer"):
         return _as_rgb(np.ascontiguousarray(color[..., :1]), encoding_of(message).replace("16", "8"))
     return color[..., ::-1] if given.startswith("rgb") else color

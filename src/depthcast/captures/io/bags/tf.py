@@ -1,15 +1,17 @@
 """The tf tree: where each frame is in another, over time."""
 
+import re
 from collections import defaultdict
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from depthcast.captures.poses import Trajectory
+from depthcast.captures.io.bags.corrections import carried_back
+from depthcast.captures.poses import Trajectory, is_tracked
 from depthcast.geometry.rigid import invert_pose, pose_of_values, values_of_pose
 from depthcast.support.errors import InputError
-
-Link = tuple[Trajectory, bool]  # parent_from_child, and whether the path takes it backwards
 
 
 def frame_name(frame_id: str) -> str:
@@ -36,6 +38,33 @@ def stamp_s(header: Any, logged_ns: int) -> float:
     return header.stamp.sec + header.stamp.nanosec / 1e9 or logged_ns / 1e9
 
 
+@dataclass(frozen=True, eq=False)
+class Link:
+    parent: str
+    child: str
+    poses: Trajectory  # parent_from_child
+    backwards: bool  # as the path takes it
+
+    @property
+    def moves(self) -> bool:
+        """ROS 1 republishes fixed links on /tf."""
+        return bool(np.ptp(self.poses.poses, axis=0).max() > 1e-9)
+
+    @property
+    def is_correction(self) -> bool:
+        """Whether it is named as a localiser's, such as map→odom."""
+        child = self.child.rpartition("/")[2]
+        is_under_map = self.parent.endswith("map") and not re.search("base|body|link", child)
+        return not self.backwards and ("odom" in child or is_under_map)
+
+    def at(self, times_s: np.ndarray, max_gap_s: float) -> np.ndarray:
+        poses = self.poses.poses[:1]
+        if self.moves:
+            # A link that is published only now and then has no gaps for that.
+            poses, _ = self.poses.at(times_s, max(max_gap_s, 3 * float(np.median(np.diff(self.poses.times_s)))))
+        return invert_pose(poses) if self.backwards else poses
+
+
 class Tree:
     def __init__(self, source: str) -> None:
         self._source = source
@@ -50,22 +79,27 @@ class Tree:
             self._samples[parent, child].append((stamp_s(link.header, logged_ns), *pose_values(link.transform)))
             self._parents[child] = parent
 
-    def replace(self, parent: str, child: str, samples: list[tuple[float, ...]]) -> None:
-        """Hang the child from another parent. What was fixed above it now hangs from it."""
-        root = self.root_of(child)
-        if (
-            root != child
-            and not self.connects(parent, child)
-            and (child_from_root := self.fixed(child, root)) is not None
-        ):
-            self._samples[child, root], self._parents[root] = [(0.0, *values_of_pose(child_from_root))], child
-        self._samples[parent, child], self._parents[child] = samples, parent
+    def extend(self, other: "Tree") -> None:
+        self._samples |= other._samples
+        self._parents |= other._parents
+
+    def with_link(self, parent: str, child: str, samples: list[tuple[float, ...]]) -> "Tree":
+        """The child hangs from another parent. What was fixed above it now hangs from it."""
+        tree, root = Tree(self._source), self.root_of(child)
+        tree.extend(self)
+        if root != child and not self.connects(parent, child) and (fixed := self.fixed(child, root)) is not None:
+            tree._samples[child, root], tree._parents[root] = [(0.0, *values_of_pose(fixed))], child
+        tree._samples[parent, child], tree._parents[child] = samples, parent
+        return tree
+
+    def children(self) -> set[str]:
+        return set(self._parents)
 
     def frames(self) -> list[str]:
         return sorted({*self._parents, *self._parents.values()})
 
     def root_of(self, frame: str) -> str:
-        return self._ancestry(frame)[-1]
+        return self.ancestry(frame)[-1]
 
     def connects(self, target: str, source: str) -> bool:
         return self.root_of(target) == self.root_of(source)
@@ -75,16 +109,32 @@ class Tree:
         if not self.connects(target, source):
             return None
         links = self._links(target, source)
-        return None if any(_moves(link) for link, _ in links) else _composed(links, np.zeros(1), 0)[0]
+        if any(link.moves for link in links):
+            return None
+        return _composed([link.at(np.zeros(1), 0) for link in links], 1)[0]
 
-    def trajectory(self, target: str, source: str, max_gap_s: float) -> Trajectory:
+    def trajectory(self, target: str, source: str, max_gap_s: float, warnings: list[str]) -> Trajectory:
         """target_from_source at the times of the link that is published most often."""
         links = self._links(target, source)
-        moving = [link for link, _ in links if _moves(link)] or [link for link, _ in links]
-        times_s = max((link.times_s for link in moving), key=len, default=np.zeros(1))
-        return Trajectory(times_s, _composed(links, times_s, max_gap_s), f"{self._source} ({target} to {source})")
+        moving = [link for link in links if link.moves]
+        correction = moving.pop(0) if len(moving) > 1 and moving[0].is_correction else None
+        times_s = max((link.poses.times_s for link in moving or links), key=len, default=np.zeros(1))
+        poses = [link.at(times_s, max_gap_s) for link in links]
+        if correction is not None:
+            at = links.index(correction)
+            odom_from_body = _composed(poses[at + 1 : links.index(moving[0]) + 1], len(times_s))
+            if (known := is_tracked(odom_from_body)).any():
+                carried = carried_back(correction.poses, times_s[known], odom_from_body[known])
+                poses[at][known] = carried.map_from_odom
+                if carried.jumps_m:
+                    warnings.append(
+                        f"The robot jumps where {correction.parent}→{correction.child} changes: by up to "
+                        f"{100 * max(carried.jumps_m):.0f} cm, in {len(carried.jumps_m)} places. Each correction was "
+                        "carried back along the way. --poses refined aligns the frames themselves."
+                    )
+        return Trajectory(times_s, _composed(poses, len(times_s)), f"{self._source} ({target} to {source})")
 
-    def _ancestry(self, frame: str) -> list[str]:
+    def ancestry(self, frame: str) -> list[str]:
         chain = [frame]
         while (parent := self._parents.get(chain[-1])) is not None:
             if parent in chain:
@@ -92,32 +142,22 @@ class Tree:
             chain.append(parent)
         return chain
 
+    def _path(self, target: str, source: str) -> list[tuple[str, str, bool]]:
+        """Parent, child and whether it is taken backwards: up to the common ancestor, and down to the source."""
+        up, down = self.ancestry(target), self.ancestry(source)
+        path = [(self._parents[frame], frame, True) for frame in up if frame not in down]
+        return path + [(self._parents[frame], frame, False) for frame in reversed(down) if frame not in up]
+
     def _links(self, target: str, source: str) -> list[Link]:
-        """From the target up to the common ancestor, and down to the source."""
-        up, down = self._ancestry(target), self._ancestry(source)
-        path = [(frame, True) for frame in up if frame not in down]
-        path += [(frame, False) for frame in reversed(down) if frame not in up]
         links = []
-        for child, backwards in path:
-            name = f"{self._source} ({self._parents[child]} to {child})"
-            link = trajectory_of(self._samples[self._parents[child], child], name).cleaned()
-            if not len(link.poses):
+        for parent, child, backwards in self._path(target, source):
+            name = f"{self._source} ({parent} to {child})"
+            poses = trajectory_of(self._samples[parent, child], name).cleaned()
+            if not len(poses.poses):
                 raise InputError(f"{name} holds no finite pose. Name another --pose-topic, or pass --trajectory.")
-            links.append((link, backwards))
+            links.append(Link(parent, child, poses, backwards))
         return links
 
 
-def _moves(link: Trajectory) -> bool:
-    """ROS 1 republishes fixed links on /tf."""
-    return bool(np.ptp(link.poses, axis=0).max() > 1e-9)
-
-
-def _composed(links: list[Link], times_s: np.ndarray, max_gap_s: float) -> np.ndarray:
-    result = np.tile(np.eye(4), (len(times_s), 1, 1))
-    for link, backwards in links:
-        poses = link.poses[:1]
-        if _moves(link):
-            # A localiser's correction, such as map to odom, may come only now and then.
-            poses, _ = link.at(times_s, max(max_gap_s, 3 * float(np.median(np.diff(link.times_s)))))
-        result = result @ (invert_pose(poses) if backwards else poses)
-    return result
+def _composed(poses: list[np.ndarray], count: int) -> np.ndarray:
+    return reduce(np.matmul, poses, np.tile(np.eye(4), (count, 1, 1)))
