@@ -1,68 +1,92 @@
-"""A mesh as a PLY or a GLB file."""
+"""A scene's mesh, with a texture from the photos, as a GLB, an OBJ or a PLY file."""
 
+import os
+import re
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from depthcast.captures.capture import Capture
+from depthcast.export.glb import glb_bytes
 from depthcast.export.images import as_bytes
-from depthcast.mapping.mesh import Mesh
+from depthcast.geometry.frame import Frame
+from depthcast.geometry.view import View
+from depthcast.mapping.mesh import Mesh, mesh_of
+from depthcast.scene.scene import Scene, keyframes_of
+from depthcast.sensing.fitting import fit_noises
 from depthcast.splat.ply import local_origin_m
-from depthcast.support.atomic import atomic_file
-from depthcast.support.errors import InputError
+from depthcast.support.atomic import atomic_file, write_bytes
+from depthcast.support.limits import within_memory
+from depthcast.support.ply import write_elements
+from depthcast.texture.looks import Photos
+from depthcast.texture.texture import Progress, Texture, texture_of
 
 
-def write_mesh(path: Path, mesh: Mesh, overwrite: bool = False) -> None:
-    """GLB if the name ends so, and otherwise PLY."""
-    if not len(mesh.faces):
-        raise InputError(
-            f"{path} was not written: the frames agree on too little surface for a mesh. "
-            "`depthcast check` shows how much depth they hold, and whether their poses fit."
-        )
-    with atomic_file(path, overwrite=overwrite) as file:
-        if path.suffix.lower() == ".glb":
-            file.write(glb_bytes(mesh))
-        else:
-            _write_ply(file, mesh)
+@within_memory("The mesh")
+def textured_mesh(
+    scene: Scene,
+    capture: Capture | None = None,
+    progress: Progress | None = None,
+    faces: int | None = None,
+    crop: ArrayLike | None = None,
+) -> tuple[Mesh, Texture | None]:
+    """The photos are the capture's, or else the keyframes'. There is no texture if none shows the mesh."""
+    views, progress = keyframes_of(scene).views, progress or (lambda doing, share: None)
+    if capture is None:
+        colored = [view for view in views if view.color is not None]
+        photos = Photos([view.camera for view in colored], lambda index: _frame_of(colored[index]))
+    else:
+        indices = np.flatnonzero(capture.has_color).tolist()
+        photos = Photos([capture.camera(index) for index in indices], lambda index: capture[indices[index]])
+    progress("Meshing", 0)
+    mesh = mesh_of(views, fit_noises(views), faces, crop, keeps_colors=False)
+    return mesh, texture_of(mesh, photos, progress) if len(mesh.faces) and photos.cameras else None
 
 
-def glb_bytes(mesh: Mesh) -> bytes:
-    """Positions are 32 bits wide, so a far scene's origin goes into its node's transform."""
-    import trimesh
-
-    def unlit_and_colored(tree: dict[str, Any]) -> None:
-        """The photos hold the light already. trimesh itself would round colours to 8 bits, too few for linear ones."""
-        (primitive,) = tree["meshes"][0]["primitives"]
-        primitive["attributes"]["COLOR_0"] = primitive["attributes"].pop("_COLOR")
-        primitive["material"], unlit = 0, "KHR_materials_unlit"
-        matte = {"pbrMetallicRoughness": {"metallicFactor": 0}, "extensions": {unlit: {}}}
-        tree.update(materials=[matte], extensionsUsed=[unlit])
-
-    origin_m, rgb = local_origin_m(mesh.vertices), mesh.colors
-    linear = np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4).astype(np.float32)
-    attributes = {"_COLOR": linear, "_UNCERTAINTY": mesh.uncertainty}
-    surface = trimesh.Trimesh(mesh.vertices - origin_m, mesh.faces, vertex_attributes=attributes, process=False)
-    scene = trimesh.Scene()
-    scene.add_geometry(surface, geom_name="mesh", transform=trimesh.transformations.translation_matrix(origin_m))
-    return trimesh.exchange.gltf.export_glb(scene, include_normals=False, tree_postprocessor=unlit_and_colored)
+def _frame_of(view: View) -> Frame:
+    color, color_camera = (view.photo.pixels(), view.photo.camera) if view.photo else (view.color, None)
+    return Frame(camera=view.camera, depth=view.depth_m, color=color, color_camera=color_camera)
 
 
-def _write_ply(file: BinaryIO, mesh: Mesh) -> None:
-    """plyfile writes lists a row at a time, and trimesh rounds positions to 32 bits."""
-    name, position = ("double", "<f8") if local_origin_m(mesh.vertices).any() else ("float", "<f4")
-    vertices = np.empty(len(mesh.vertices), [("xyz", position, 3), ("rgb", "u1", 3), ("error", "<f4")])
-    vertices["xyz"], vertices["rgb"], vertices["error"] = mesh.vertices, as_bytes(mesh.colors), mesh.uncertainty
-    faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
-    faces["count"], faces["corners"] = 3, mesh.faces
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {len(vertices)}",
-        *(f"property {name} {axis}" for axis in "xyz"),
-        *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
-        "property float uncertainty",
-        f"element face {len(faces)}",
-        "property list uchar int vertex_indices",
-        "end_header\n",
-    ]
-    file.writelines(["\n".join(header).encode(), vertices.tobytes(), faces.tobytes()])
+def mesh_files(path: Path) -> list[Path]:
+    """An OBJ file has a material and an image beside it. It names them in lines that are split at spaces."""
+    stem = re.sub(r"[\s#]", "_", path.stem)
+    beside = [path.with_name(f"{stem}.mtl"), path.with_name(f"{stem}_texture.jpg")]
+    return [path, *beside] if path.suffix.lower() == ".obj" else [path]
+
+
+def write_mesh(path: Path, mesh: Mesh, texture: Texture | None, up: np.ndarray) -> None:
+    """In the format that the name ends in."""
+    match path.suffix.lower():
+        case ".glb":
+            write_bytes(path, glb_bytes(mesh, texture, up))
+        case ".obj":
+            _write_obj(path, mesh, texture)
+        case _:
+            _write_ply(path, mesh)
+
+
+def _write_obj(path: Path, mesh: Mesh, texture: Texture | None) -> None:
+    """Seams part only the texture's coordinates, so the surface stays in one piece."""
+    _, material, image = mesh_files(path)
+    with atomic_file(path) as file:
+        if texture is None:
+            np.savetxt(file, np.c_[mesh.vertices, mesh.colors], "v %.6f %.6f %.6f %.3f %.3f %.3f")
+            np.savetxt(file, mesh.faces + 1, "f %d %d %d")
+            return
+        _, uv, uv_faces = texture.cut_at_seams(mesh.faces)
+        file.write(b"mtllib %s\nusemtl photos\n" % os.fsencode(material.name))
+        np.savetxt(file, mesh.vertices, "v %.6f %.6f %.6f")
+        np.savetxt(file, np.c_[uv[:, 0], 1 - uv[:, 1]], "vt %.7f %.7f")
+        np.savetxt(file, np.dstack([mesh.faces, uv_faces]).reshape(-1, 6) + 1, "f %d/%d %d/%d %d/%d")
+        write_bytes(image, texture.jpeg())
+        write_bytes(material, b"newmtl photos\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd %s\n" % os.fsencode(image.name))
+
+
+def _write_ply(path: Path, mesh: Mesh) -> None:
+    positions_m = mesh.vertices.astype(np.float64 if local_origin_m(mesh.vertices).any() else np.float32)
+    columns = *positions_m.T, *as_bytes(mesh.colors).T, mesh.uncertainty
+    vertices = dict(zip(("x", "y", "z", "red", "green", "blue", "uncertainty"), columns, strict=True))
+    with atomic_file(path) as file:
+        write_elements(file, {"vertex": vertices, "face": {"vertex_indices": mesh.faces}})

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -15,20 +17,31 @@ from depthcast.mapping.mesh_field import (
     DEPTH,
     RGB,
     RIVALS,
+    SIGMA,
     SQUARED,
     THROUGH,
     WEIGHT,
     Field,
     signed_distance_m,
 )
+from depthcast.mapping.mesh_holes import patches
+from depthcast.mapping.mesh_measure import Length, measured
 from depthcast.mapping.mesh_nets import surface_nets
 from depthcast.mapping.mesh_octree import BLOCK, Octree
+from depthcast.mapping.mesh_simplify import simplified_faces
+from depthcast.mapping.mesh_topology import area_vectors
+from depthcast.sensing.noise import Noises
+from depthcast.support.errors import InputError
 from depthcast.support.threads import parallel_map
 
+LEAST_FACES = 100
 _MAX_NODES = 100_000  # of the octree; past it, the whole mesh is made coarser
 _LEAST_PIECE = 20  # vertices
 _FAR = 1.2  # times the typical depth
 _THROUGH_DISPUTE, _FAR_DISPUTE = 2.0, 4.5
+_WIDEST_HOLE = 0.2  # as a share of the depth that it was seen from
+_PATCH_ERROR = 0.25  # of its width
+_THROUGH_A_PATCH = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,21 +53,62 @@ class Mesh:
         faces: (F, 3) int32 indices of vertices, anticlockwise from the side that was seen.
         colors: (V, 3) float32 RGB in [0, 1].
         uncertainty: (V,) float32 metres: how far each vertex is expected to lie from the true surface.
+        depth_error: The sensor's typical σ, as a share of depth.
     """
 
     vertices: np.ndarray
     faces: np.ndarray
     colors: np.ndarray
     uncertainty: np.ndarray
+    depth_error: float = 0.0
+
+    def measure(self, a: ArrayLike, b: ArrayLike, level: float = 0.9) -> Length:
+        """The distance between two points on the mesh, and bounds that hold the true one with probability `level`."""
+        return measured(self, a, b, level)
 
 
-def mesh_of(views: Sequence[View], surface_error: float) -> Mesh:
-    """`surface_error` is the typical relative error of the views' depth. Too little depth gives an empty mesh."""
-    field = Field.of(views, surface_error)
+_EMPTY = Mesh(np.zeros((0, 3)), np.zeros((0, 3), np.int32), np.zeros((0, 3), np.float32), np.zeros(0, np.float32))
+
+
+def mesh_of(
+    views: Sequence[View],
+    noises: Noises,
+    faces: int | None = None,
+    crop: ArrayLike | None = None,
+    keeps_colors: bool = True,
+) -> Mesh:
+    """With at most `faces`, or else as few as stay within its error. Too little depth gives an empty mesh.
+
+    Unless it `keeps_colors`, it is left too coarse for its vertices' colours to show much, as suits a texture.
+    """
+    if faces is not None and not (isinstance(faces, Integral) and faces >= LEAST_FACES):
+        raise InputError(f"faces is {faces!r}. Give a whole number, {LEAST_FACES} or more.")
+    mesh = _fused(views, noises, checked_box(crop))
+    if not len(mesh.faces):
+        return mesh
+    colors = mesh.colors if keeps_colors else None
+    return _with_faces(mesh, simplified_faces(mesh.vertices, mesh.faces, mesh.uncertainty, colors, faces))
+
+
+def checked_box(crop: ArrayLike | None) -> np.ndarray:
+    """(2, 3): the least and the greatest coordinates, from any two opposite corners."""
+    try:
+        box_m = np.sort(np.array([-np.inf] * 3 + [np.inf] * 3 if crop is None else crop, float).reshape(2, 3), axis=0)
+        if (box_m[0] < box_m[1]).all():
+            return box_m
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"crop is {crop!r:.80}. Give two opposite corners of a box, as (x, y, z) in metres.")
+
+
+def _fused(views: Sequence[View], noises: Noises, box_m: np.ndarray) -> Mesh:
+    field = Field.of(views, noises)
     samples = parallel_map(field.samples, range(len(views)))
     points_m, depths_m, cells_m = (np.concatenate(part) for part in zip(*samples, strict=True))
+    wanted = _inside(box_m, points_m, BLOCK * cells_m[:, None])
+    points_m, cells_m = points_m[wanted], cells_m[wanted]
     if not len(points_m):
-        return Mesh(points_m, np.zeros((0, 3), np.int32), np.zeros((0, 3), np.float32), np.zeros(0, np.float32))
+        return _EMPTY
     while not (placed := _octree(points_m, cells_m)):
         field, cells_m = replace(field, cell_px=1.3 * field.cell_px), 1.3 * cells_m
     tree, seeds, origin_m, unit_m = placed
@@ -63,18 +117,37 @@ def mesh_of(views: Sequence[View], surface_error: float) -> Mesh:
     def distance_at(points: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return signed_distance_m(field.sums(projections, points, ends, in_full=False))
 
+    def sums_at(points: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        return field.sums(projections, points, np.flatnonzero(np.diff(leaves, append=-1)) + 1, in_full=True)
+
     vertices, faces, leaves = surface_nets(tree, distance_at, seeds)
-    sums = field.sums(projections, vertices, np.flatnonzero(np.diff(leaves, append=-1)) + 1, in_full=True)
+    vertices_m, sums = origin_m + unit_m * vertices, sums_at(vertices, leaves)
     means = sums / np.maximum(sums[:, [WEIGHT]], np.float32(1e-30))
-    agreed = (sums[:, COUNT] > 0) & (_dispute(means, float(np.median(depths_m))) < 1)
+    errors_m = _uncertainty_m(means, sums[:, COUNT], unit_m * 2.0 ** tree.levels[leaves])
+    agreed = (sums[:, COUNT] > 0) & (_dispute(means, float(np.median(depths_m))) < 1) & _inside(box_m, vertices_m)
     faces = _without_specks(faces[agreed[faces].all(axis=1)], len(vertices))
 
-    used = np.bincount(faces.ravel(), minlength=len(vertices)) > 0
+    closing = patches(vertices_m, faces, _WIDEST_HOLE * means[:, DEPTH])
+    closing = closing[np.argsort(leaves[closing[:, 1]])]
+    seen = sums_at(vertices[closing].mean(axis=1), leaves[closing[:, 1]])
+    closing = closing[seen[:, THROUGH] <= _THROUGH_A_PATCH * seen[:, WEIGHT]]  # the rest are real openings
+    widths_m = 2 * np.sqrt(np.linalg.norm(area_vectors(vertices_m, closing), axis=1, keepdims=True))
+    np.maximum.at(errors_m, closing, (_PATCH_ERROR * widths_m).repeat(3, axis=1))
+
+    depth_error = float(np.mean([noises[view.sensor].typical_share for view in views]))
+    mesh = Mesh(vertices_m, faces, _colors(vertices_m, sums), errors_m, depth_error)
+    return _with_faces(mesh, _without_specks(np.r_[faces, closing], len(vertices)))
+
+
+def _inside(box_m: np.ndarray, points_m: np.ndarray, margin_m: np.ndarray | float = 0) -> np.ndarray:
+    return np.all((points_m >= box_m[0] - margin_m) & (points_m <= box_m[1] + margin_m), axis=1)
+
+
+def _with_faces(mesh: Mesh, faces: np.ndarray) -> Mesh:
+    """Less the vertices that these do not use."""
+    used = np.bincount(faces.ravel(), minlength=len(mesh.vertices)) > 0
     faces = (np.cumsum(used, dtype=np.int32) - 1)[faces]
-    vertices_m, sums, means = origin_m + unit_m * vertices[used], sums[used], means[used]
-    cells_m = unit_m * 2.0 ** tree.levels[leaves[used]]
-    uncertainty_m = _uncertainty_m(means, sums[:, COUNT], cells_m, surface_error)
-    return Mesh(vertices_m, faces, _colors(vertices_m, sums), uncertainty_m)
+    return Mesh(mesh.vertices[used], faces, mesh.colors[used], mesh.uncertainty[used], mesh.depth_error)
 
 
 def _octree(points_m: np.ndarray, cells_m: np.ndarray) -> tuple[Octree, np.ndarray, np.ndarray, float] | None:
@@ -117,10 +190,10 @@ def _colors(vertices_m: np.ndarray, sums: np.ndarray) -> np.ndarray:
     return colors
 
 
-def _uncertainty_m(means: np.ndarray, counts: np.ndarray, cells_m: np.ndarray, surface_error: float) -> np.ndarray:
+def _uncertainty_m(means: np.ndarray, counts: np.ndarray, cells_m: np.ndarray) -> np.ndarray:
     """The views' spread about the vertex, their own error, which averages out only in part, and the cell's size.
 
     The factors were fitted on generated rooms.
     """
-    own_m2 = (surface_error * means[:, DEPTH]) ** 2 * (0.25 + 1.5 / counts)
+    own_m2 = means[:, SIGMA] ** 2 * (0.1 + 0.6 / np.maximum(counts, 1))
     return np.sqrt(0.7 * means[:, SQUARED] + own_m2 + (0.01 * cells_m) ** 2).astype(np.float32)

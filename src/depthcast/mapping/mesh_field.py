@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from depthcast.geometry.camera import Camera, centre
 from depthcast.geometry.view import DEPTH_JUMP, View, capped_size, resized_view
+from depthcast.mapping.mesh_exposure import exposure_gains
+from depthcast.sensing.noise import Noises
+from depthcast.sensing.sight import HIDDEN, SEES_THROUGH, sight
 from depthcast.support.compiling import inlined, kernel
 from depthcast.support.threads import parallel_map
 
@@ -15,46 +19,56 @@ _PIXELS_A_VIEW, _PIXELS_IN_ALL = 320 * 240, 16_000_000
 _LEAST_FACING = 0.15  # the cosine of incidence, which is noisy where it is small
 _FLYING_FACING = 0.1
 _OUTLINE_WEIGHT = 0.3
+_LEAST_BAND, _BAND_IN_SIGMAS = 0.03, 4.0
 _THROUGH_WEIGHT = 0.25  # any more, and small errors of pose wear thin things away
 _RIVAL_DEPTH = 0.8  # a surface this little nearer may be the same one, measured otherwise
 
-# A pixel's plane: inverse depth, its slopes along the row and the column, its distance from the camera, and a weight.
-_INVERSE, _BY_U, _BY_V, _RANGE, _TRUST = range(5)
+# A pixel's plane: inverse depth, its slopes along the row and the column, its distance from the camera, a weight, and
+# the sensor's σ there as a share of depth.
+_INVERSE, _BY_U, _BY_V, _RANGE, _TRUST, _SIGMA = range(6)
 # The sums at a point. Over the views that measured a surface near it: their number, their weight, and weighted
-# signed distance, squared distance and depth. Over those that saw through it: weight, and truncated distance. The
+# signed distance, squared distance, depth and σ. Over those that saw through it: weight, and truncated distance. The
 # weight of rivals, which measured a surface just before it. Lastly the weight of views with colour, and RGB.
-COUNT, WEIGHT, DISTANCE, SQUARED, DEPTH, THROUGH, THROUGH_DISTANCE, RIVALS, COLORED, RGB = range(10)
+COUNT, WEIGHT, DISTANCE, SQUARED, DEPTH, SIGMA, THROUGH, THROUGH_DISTANCE, RIVALS, COLORED, RGB = range(11)
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
     cameras: list[Camera]
-    planes: np.ndarray  # (pixels of all views, 5) float32
+    planes: np.ndarray  # (pixels of all views, 6) float32
     colors: np.ndarray  # (pixels of all views, 3) uint8
     layout: np.ndarray  # (views, 4): each one's first pixel, width and height, and whether it has colour
-    band: float  # within what share of the depth a surface counts as near, if cells are small
+    deepest_m: np.ndarray  # (views,) past this each has nothing to say
     cell_px: float = 3.0  # what a cell of the mesh spans, in the view that came closest
 
     @staticmethod
-    def of(views: Sequence[View], surface_error: float) -> "Field":
+    def of(views: Sequence[View], noises: Noises) -> "Field":
         sizes = [capped_size(view.camera, min(_PIXELS_A_VIEW, _PIXELS_IN_ALL // len(views))) for view in views]
         starts = np.cumsum([0, *(width * height for width, height in sizes)])
-        planes, colors = np.zeros((starts[-1], 5), np.float32), np.zeros((starts[-1], 3), np.uint8)
+        planes, colors = np.zeros((starts[-1], 6), np.float32), np.zeros((starts[-1], 3), np.uint8)
 
-        def prepare(index: int) -> Camera:
+        gains = exposure_gains(views)
+
+        def prepare(index: int) -> tuple[Camera, float]:
             view, pixels = resized_view(views[index], sizes[index]), slice(starts[index], starts[index + 1])
             inverse = (view.depth_m > 0) / np.maximum(view.depth_m, np.float32(1e-20))
             without_cracks = cv2.morphologyEx(inverse, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
             _fit_planes(np.where(inverse > 0, inverse, without_cracks), view.camera.K, planes[pixels])
+            depth_m = 1 / np.where(planes[pixels, _INVERSE] > 0, planes[pixels, _INVERSE], np.float32(1))
+            planes[pixels, _SIGMA] = noises[view.sensor].sigma_m(depth_m) / depth_m
             if view.confidence is not None:
                 planes[pixels, _TRUST] *= 0.1 + 0.9 * view.confidence.ravel()
             if view.color is not None:
-                colors[pixels] = cv2.convertScaleAbs(view.color, alpha=255).reshape(-1, 3)
-            return view.camera
+                colors[pixels] = cv2.convertScaleAbs(view.color * gains[index], alpha=255).reshape(-1, 3)
+            return view.camera, view.depth_m.max() / _RIVAL_DEPTH
 
-        cameras = parallel_map(prepare, range(len(views)))
+        cameras, deepest_m = zip(*parallel_map(prepare, range(len(views))), strict=True)
         layout = np.c_[starts[:-1], sizes, [view.color is not None for view in views]]
-        return Field(cameras, planes, colors, layout, float(np.clip(2 * surface_error, 0.03, 0.1)))
+        return Field(list(cameras), planes, colors, layout, np.array(deepest_m, np.float64))
+
+    @cached_property
+    def focals_px(self) -> np.ndarray:
+        return np.array([camera.K[0, 0] for camera in self.cameras])
 
     def samples(self, view: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Some (N, 3) points that a view measured, their depths, and the size of cell that suits each, in metres."""
@@ -78,8 +92,8 @@ class Field:
         Unless `in_full`, only those that `signed_distance_m` needs are made.
         """
         sums = np.zeros((len(points), RGB + 3), np.float32)
-        bands = np.array([max(self.band, 1.6 * self.cell_px / camera.K[0, 0]) for camera in self.cameras])
-        _fuse(self.planes, self.colors, self.layout, bands, projections, points, ends, in_full, sums)
+        bands = np.maximum(1.6 * self.cell_px / self.focals_px, _LEAST_BAND)
+        _fuse(self.planes, self.colors, self.layout, bands, self.deepest_m, projections, points, ends, in_full, sums)
         return sums
 
 
@@ -134,6 +148,7 @@ def _fuse(
     colors: np.ndarray,
     layout: np.ndarray,
     bands: np.ndarray,
+    deepest_m: np.ndarray,
     projections: np.ndarray,
     points: np.ndarray,
     ends: np.ndarray,
@@ -148,7 +163,7 @@ def _fuse(
                 radius = max(radius, abs(points[point, axis] - middle[axis]))
         for view in range(len(layout)):
             m, start, width, height = projections[view], layout[view, 0], layout[view, 1], layout[view, 2]
-            if _out_of_sight(m, width, height, middle, radius):
+            if _out_of_sight(m, width, height, deepest_m[view], middle, radius):
                 continue
             for point in range(first, end):
                 x, y, z = points[point, 0], points[point, 1], points[point, 2]
@@ -163,12 +178,14 @@ def _fuse(
                     continue
                 tilt = planes[pixel, _BY_U] * (u - int(u) - 0.5) + planes[pixel, _BY_V] * (v - int(v) - 0.5)
                 ratio = depth * (planes[pixel, _INVERSE] + tilt)  # of the point's depth to the plane's
-                distance, band = (1 - ratio) * planes[pixel, _RANGE], bands[view] * depth
+                distance = (1 - ratio) * planes[pixel, _RANGE]
+                band = depth * max(bands[view], _BAND_IN_SIGMAS * planes[pixel, _SIGMA])
                 weight = planes[pixel, _TRUST] * inverse**3  # a sensor errs most far away
-                if distance < -band:
+                verdict = sight(distance, 0.0, band)
+                if verdict == HIDDEN:
                     if in_full and ratio * _RIVAL_DEPTH < 1:
                         sums[point, RIVALS] += weight
-                elif distance > band:
+                elif verdict == SEES_THROUGH:
                     sums[point, THROUGH] += _THROUGH_WEIGHT * weight
                     sums[point, THROUGH_DISTANCE] += _THROUGH_WEIGHT * weight * band
                 else:
@@ -179,14 +196,20 @@ def _fuse(
                     if in_full:
                         sums[point, SQUARED] += weight * distance * distance
                         sums[point, DEPTH] += weight * depth
+                        sums[point, SIGMA] += weight * depth * planes[pixel, _SIGMA]
                         sums[point, COLORED] += weight * layout[view, 3]
                         for channel in range(3):
                             sums[point, RGB + channel] += weight * colors[pixel, channel]
 
 
 @inlined
-def _out_of_sight(m: np.ndarray, width: int, height: int, middle: np.ndarray, radius: float) -> bool:
-    """Whether a cube lies wholly beyond one side of the image."""
+def _out_of_sight(m: np.ndarray, width: int, height: int, deepest_m: float, middle: np.ndarray, radius: float) -> bool:
+    """Whether a cube lies wholly beyond one side of the image, or beyond all that it measured."""
+    nearest_m = m[2, 3]
+    for column in range(3):
+        nearest_m += m[2, column] * middle[column] - abs(m[2, column]) * radius
+    if nearest_m > deepest_m:
+        return True
     for axis, sign, edge in ((0, 1, 0.5), (0, -1, width - 0.5), (1, 1, 0.5), (1, -1, height - 0.5)):
         inside = sign * m[axis, 3] + edge * m[2, 3]
         for column in range(3):

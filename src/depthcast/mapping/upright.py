@@ -1,35 +1,44 @@
-"""Which way is up, and where the floor is. Captures do not say."""
+"""Which way is up, and where the floor is."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from depthcast.geometry.camera import centre
+from depthcast.geometry.camera import world_points
+from depthcast.geometry.normals import unit
 from depthcast.geometry.sampling import evenly
-from depthcast.geometry.view import View
-from depthcast.mapping.sketch import Sketch, Z
+from depthcast.geometry.view import View, capped_size, resized_view
 
 AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.r_[np.eye(3), -np.eye(3)] + 0.0, strict=True))
 _LEVEL = np.cos(np.radians(12))  # a surface within this of level counts as level
 _FLOOR_SPREAD_M = 0.2
 _PORTRAIT_COST, _AXIS_BONUS = 0.35, 0.15
+_SAMPLES_A_VIEW = 400
+_LEAST_LEVEL_SHARE, _ON_AN_AXIS = 0.05, np.cos(np.radians(3))
 
 
 def up_of(views: Sequence[View]) -> np.ndarray:
-    """The unit vector that is upright in the images and that floors and tables face. A world axis, if one will do."""
+    """A unit vector: as the recording states it, or else the one that is upright in the images and that floors face.
+
+    A guess is a world axis, if one will do.
+    """
+    if (stated := np.sum([view.up for view in views if view.up is not None], axis=0)).any():
+        return unit(stated)
     rotations = np.array([view.camera.world_from_camera[:3, :3] for view in views])
     normals = _surface(views)[1]
     faced = normals[evenly(np.arange(len(normals)), 200)]
     for _ in range(3):  # each moves to the mean of the normals around it
-        faced = (faced @ normals.T > _LEVEL) @ normals
-        faced /= np.linalg.norm(faced, axis=1, keepdims=True)
+        faced = unit((faced @ normals.T > _LEVEL) @ normals)
     candidates = np.r_[list(AXES.values()), faced]
     right, down = rotations[:, :, 0] @ candidates.T, rotations[:, :, 1] @ candidates.T
     # A phone held upright records its images on their side.
     upright = np.maximum((-down - abs(right)).mean(0), abs(right.mean(0)) - abs(down).mean(0) - _PORTRAIT_COST)
     level_share = (candidates @ normals.T > _LEVEL).sum(1) / max(len(normals), 1)
     scores = upright + np.minimum(5 * level_share, 0.5) + _AXIS_BONUS * (np.arange(len(candidates)) < len(AXES))
-    return candidates[scores.argmax()]
+    if level_share[best := scores.argmax()] < _LEAST_LEVEL_SHARE:
+        return candidates[best]
+    floor = faced[(faced @ candidates[best]).argmax()]  # tracked poses lie askew, by as much as the first camera did
+    return floor if _LEVEL < floor @ candidates[best] < _ON_AN_AXIS else candidates[best]
 
 
 def floor_height_m(views: Sequence[View], up: np.ndarray) -> float | None:
@@ -49,14 +58,11 @@ def named(direction: np.ndarray) -> str:
 def _surface(views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) twice: some points in the world, and their normals towards the camera."""
     points_m, normals = [np.empty((0, 3))], [np.empty((0, 3))]
-    for view in (views[index] for index in evenly(np.arange(len(views)), 32) if views[index].depth_m.any()):
-        grid_m = Sketch.of(view).planes[: Z + 1, ::3, ::3].transpose(1, 2, 0).astype(float)
+    for index in evenly(np.arange(len(views)), 32):
+        view = resized_view(views[index], capped_size(views[index].camera, _SAMPLES_A_VIEW))
+        grid_m = np.where(view.depth_m[..., None] > 0, world_points(view.camera, view.depth_m), np.nan)
         corner_m, right_m, below_m = grid_m[:-1, :-1], grid_m[:-1, 1:], grid_m[1:, :-1]
-        whole = (corner_m[..., Z] > 0) & (right_m[..., Z] > 0) & (below_m[..., Z] > 0)
-        crossed, rotation = (
-            np.cross(below_m - corner_m, right_m - corner_m)[whole],
-            view.camera.world_from_camera[:3, :3],
-        )
-        points_m.append(corner_m[whole] @ rotation.T + centre(view.camera))
-        normals.append(crossed @ rotation.T / np.linalg.norm(crossed, axis=1, keepdims=True))
+        crossed = np.cross(below_m - corner_m, right_m - corner_m)
+        points_m.append(corner_m[whole := np.linalg.norm(crossed, axis=2) > 0])
+        normals.append(unit(crossed[whole]))
     return np.concatenate(points_m), np.concatenate(normals)

@@ -150,12 +150,16 @@ class Scene:
         return cleaned(checked_frame(frame), state.predict, state.keyframes.views)
 
     @within_memory("The mesh")
-    def mesh(self) -> "Mesh":
-        """The measured surface as triangles, with a colour and an error in metres at each vertex."""
-        from depthcast.mapping.mesh import mesh_of
+    def mesh(self, faces: int | None = None, crop: ArrayLike | None = None) -> "Mesh":
+        """The measured surface as triangles, with a colour and an error in metres at each vertex.
 
-        state = self._state
-        return mesh_of(state.keyframes.views, state.surface_error)
+        It has at most `faces`, or else as few as stay within its error. `crop` is two opposite corners of a box.
+        """
+        from depthcast.mapping.mesh import mesh_of
+        from depthcast.sensing.fitting import fit_noises
+
+        views = self._state.keyframes.views
+        return mesh_of(views, fit_noises(views), faces, crop)
 
     @within_memory("Saving the scene")
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from depthcast.export.mesh import glb_bytes
+from depthcast.export.glb import glb_bytes
 from depthcast.export.panels import ERROR_COLORS, Scale, depth_scale
 from depthcast.mapping.mesh import Mesh
 from depthcast.scene.scene import Scene, gaussians_of, views_of
