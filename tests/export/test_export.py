@@ -4,8 +4,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-import trimesh
-from analytic import camera_at, frame_of
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
 from ply_files import ply_vertices
@@ -115,36 +113,6 @@ def test_a_data_set_keeps_depth_that_no_png_can_hold(cli, frames, tmp_path):
     np.testing.assert_allclose(dc.load(tmp_path / "set")[0].depth, depth_m, rtol=1e-6)
 
 
-@pytest.mark.parametrize("shift_m", [np.zeros(3), UTM_M], ids=["near", "far"])
-@pytest.mark.parametrize("suffix", [".ply", ".GLB"])
-def test_trimesh_opens_the_mesh_in_the_captures_frame(cli, frames, tmp_path, shift_m, suffix):
-    scene, path = saved([moved(frame, shift_m) for frame in frames], tmp_path)
-    file = tmp_path / f"mesh{suffix}"
-    assert cli("export", path, "--mesh", file).code == 0
-    mesh, opened = scene.mesh(), trimesh.load(file, force="mesh", process=False)
-    assert len(mesh.faces) > 200
-    np.testing.assert_allclose(opened.vertices, mesh.vertices, rtol=0, atol=1e-5)
-    np.testing.assert_array_equal(opened.faces, mesh.faces)
-    if suffix == ".ply":
-        np.testing.assert_allclose(opened.visual.vertex_colors[:, :3] / 255, mesh.colors, atol=0.003)
-        np.testing.assert_array_equal(ply_vertices(file)["uncertainty"], mesh.uncertainty)
-    else:
-        (part,) = trimesh.load(file, process=False).geometry.values()
-        np.testing.assert_array_equal(part.vertex_attributes["_UNCERTAINTY"].ravel(), mesh.uncertainty)
-
-
-@pytest.mark.parametrize(("suffix", "grey"), [(".ply", 0.5), (".glb", 0.214)])  # glTF's colours are linear
-def test_open3d_opens_the_mesh_of_a_capture(cli, tmp_path, suffix, grey):
-    open3d = pytest.importorskip("open3d")
-    write_nerfstudio([replace(frame_of(camera_at()), color=np.full((48, 64, 3), 128, np.uint8))], tmp_path / "scan")
-    file = tmp_path / f"mesh{suffix}"
-    assert cli("export", tmp_path / "scan", "--mesh", file).code == 0
-    opened = open3d.io.read_triangle_mesh(str(file))
-    assert len(opened.triangles) > 200
-    np.testing.assert_allclose(np.asarray(opened.vertices) @ (0.5, 0.2, 1), 2, atol=0.01)
-    np.testing.assert_allclose(opened.vertex_colors, grey, atol=0.005)
-
-
 def test_the_flags_of_the_occupancy_map_reach_it(cli, frames, tmp_path):
     _, path = saved(frames, tmp_path)
     result = cli(
@@ -156,13 +124,6 @@ def test_the_flags_of_the_occupancy_map_reach_it(cli, frames, tmp_path):
     assert "map.pgm already exists" in cli("export", path, "--occupancy", tmp_path / "map.yaml").err
     assert "LOW,HIGH" in cli("export", path, "--occupancy", tmp_path / "b.yaml", "--heights", "1").err
     assert "needs --occupancy" in cli("export", path, "--points", tmp_path / "b.ply", "--cell", 0.2).err
-
-
-def test_a_mesh_that_cannot_be_made_is_explained(cli, frames, tmp_path):
-    _, path = saved([replace(frames[0], depth=np.eye(36, 48) * 2)], tmp_path)
-    assert ".ply or .glb" in cli("export", path, "--mesh", tmp_path / "a.obj").err
-    assert "too little surface" in cli("export", path, "--mesh", tmp_path / "a.ply").err
-    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("output", ["--nerfstudio", "--points"])

@@ -5,9 +5,9 @@ import struct
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from depthcast.mapping.mesh import Mesh
+from depthcast.mapping.upright import upright_from_world
 from depthcast.splat.ply import local_origin_m
 from depthcast.texture.texture import Texture
 
@@ -70,6 +70,6 @@ def glb_bytes(mesh: Mesh, texture: Texture | None = None, up: np.ndarray | None 
 def _placement(origin_m: np.ndarray, up: np.ndarray | None) -> dict[str, list[float]]:
     matrix = np.eye(4)
     if up is not None:
-        matrix[:3, :3] = Rotation.align_vectors([0, 1, 0], up)[0].as_matrix().round(15)
+        matrix[:3, :3] = upright_from_world(up)
     matrix[:3, 3] = matrix[:3, :3] @ origin_m
     return {} if (matrix == np.eye(4)).all() else {"matrix": matrix.T.ravel().tolist()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from depthcast.export.images import as_bytes
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View
 from depthcast.mapping.mesh import Mesh, mesh_of
+from depthcast.mapping.upright import upright_from_world
 from depthcast.scene.scene import Scene, keyframes_of
 from depthcast.sensing.fitting import fit_noises
 from depthcast.splat.ply import local_origin_m
@@ -56,21 +58,25 @@ def mesh_files(path: Path) -> list[Path]:
     return [path, *beside] if path.suffix.lower() == ".obj" else [path]
 
 
-def write_mesh(path: Path, mesh: Mesh, texture: Texture | None, up: np.ndarray) -> None:
-    """In the format that the name ends in."""
-    match path.suffix.lower():
-        case ".glb":
-            write_bytes(path, glb_bytes(mesh, texture, up))
-        case ".obj":
-            _write_obj(path, mesh, texture)
-        case _:
-            _write_ply(path, mesh)
+def write_mesh(path: Path, mesh: Mesh, texture: Texture | None, up: np.ndarray | None) -> None:
+    """In the format that the name ends in. With `up` it stands upright, and records the turn."""
+    comments = []
+    if path.suffix.lower() == ".glb":
+        return write_bytes(path, glb_bytes(mesh, texture, up))
+    if up is not None:
+        turn = upright_from_world(up)
+        mesh = replace(mesh, vertices=mesh.vertices @ turn.T)
+        comments.append(" ".join(["depthcast 2 upright_from_world", *map(repr, turn.ravel().tolist())]))
+    if path.suffix.lower() == ".obj":
+        return _write_obj(path, mesh, texture, comments)
+    return _write_ply(path, mesh, comments)
 
 
-def _write_obj(path: Path, mesh: Mesh, texture: Texture | None) -> None:
+def _write_obj(path: Path, mesh: Mesh, texture: Texture | None, comments: list[str]) -> None:
     """Seams part only the texture's coordinates, so the surface stays in one piece."""
     _, material, image = mesh_files(path)
     with atomic_file(path) as file:
+        file.writelines(f"# {comment}\n".encode() for comment in comments)
         if texture is None:
             np.savetxt(file, np.c_[mesh.vertices, mesh.colors], "v %.6f %.6f %.6f %.3f %.3f %.3f")
             np.savetxt(file, mesh.faces + 1, "f %d %d %d")
@@ -84,9 +90,9 @@ def _write_obj(path: Path, mesh: Mesh, texture: Texture | None) -> None:
         write_bytes(material, b"newmtl photos\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd %s\n" % os.fsencode(image.name))
 
 
-def _write_ply(path: Path, mesh: Mesh) -> None:
+def _write_ply(path: Path, mesh: Mesh, comments: list[str]) -> None:
     positions_m = mesh.vertices.astype(np.float64 if local_origin_m(mesh.vertices).any() else np.float32)
     columns = *positions_m.T, *as_bytes(mesh.colors).T, mesh.uncertainty
     vertices = dict(zip(("x", "y", "z", "red", "green", "blue", "uncertainty"), columns, strict=True))
     with atomic_file(path) as file:
-        write_elements(file, {"vertex": vertices, "face": {"vertex_indices": mesh.faces}})
+        write_elements(file, {"vertex": vertices, "face": {"vertex_indices": mesh.faces}}, comments)

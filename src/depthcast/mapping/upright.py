@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from depthcast.geometry.camera import world_points
 from depthcast.geometry.normals import unit
@@ -39,6 +40,11 @@ def up_of(views: Sequence[View]) -> np.ndarray:
         return candidates[best]
     floor = faced[(faced @ candidates[best]).argmax()]  # tracked poses lie askew, by as much as the first camera did
     return floor if _LEVEL < floor @ candidates[best] < _ON_AN_AXIS else candidates[best]
+
+
+def upright_from_world(up: np.ndarray) -> np.ndarray:
+    """The least turn that brings `up` to +y, which is up in glTF and in most viewers of meshes."""
+    return Rotation.align_vectors(AXES["y"], up)[0].as_matrix().round(15) + 0.0
 
 
 def floor_height_m(views: Sequence[View], up: np.ndarray) -> float | None:

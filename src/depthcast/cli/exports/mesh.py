@@ -38,6 +38,7 @@ class MeshOutput(Output):
     flags: ClassVar = {
         "faces": (int, "N", "At most so many triangles.  [default: as few as stay within the mesh's error]"),
         "crop": (str, "X,Y,Z,X,Y,Z", "Only what lies between these opposite corners, in the capture's frame."),
+        "upright": (bool, None, "Turn the file so that viewers show it upright, and record the turn in its header."),
     }
     parsers: ClassVar = {"faces": _parse_faces, "crop": _parse_box}
     refines_poses = True
@@ -53,20 +54,22 @@ class MeshOutput(Output):
         from depthcast.scene.scene import views_of
 
         scene, capture, suffix = source.scene, source.capture, self.path.suffix.lower()
+        shape = {name: self.options.get(name) for name in ("faces", "crop")}
+        stands = suffix == ".glb" or self.options.get("upright")
         if capture is not None and source.chosen:
             capture = capture._part(source.chosen)
         with progress_bar() as report:
             if suffix == ".ply":
                 report("Meshing", 0)
-                mesh, texture = scene.mesh(**self.options), None
+                mesh, texture = scene.mesh(**shape), None
             else:
-                mesh, texture = textured_mesh(scene, capture, report, **self.options)
+                mesh, texture = textured_mesh(scene, capture, report, **shape)
             if not len(mesh.faces):
                 raise InputError(f"{self.path} was not written: {self._why_empty()}")
-            write_mesh(self.path, mesh, texture, up_of(views_of(scene)))
+            write_mesh(self.path, mesh, texture, up_of(views_of(scene)) if stands else None)
         painted = " and a texture of {1}×{0}".format(*texture.image.shape) if texture else ""
         print(f"Wrote {counted(len(mesh.faces), 'face')}{painted} to {self.path}")
-        if suffix != ".glb":
+        if not stands:
             source.say_up()
 
     def _why_empty(self) -> str:
