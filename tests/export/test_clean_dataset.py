@@ -2,8 +2,11 @@
 
 import io
 import json
+import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ from PIL import Image
 from ply_files import ply_vertices
 
 import depthcast as dc
-from depthcast.export import clean_folder
+from depthcast.export import clean, clean_folder
 from depthcast.export.clean_frame import cleaned_frame
 from depthcast.geometry.camera import resized_camera
 
@@ -102,13 +105,74 @@ def test_nothing_is_replaced_unasked(cli, scan, tmp_path):
     assert not np.asarray(Image.open(out / "depth" / "000003.png")).any()
 
 
-def test_a_record_of_format_1_is_known_and_a_newer_one_is_refused(cli, scan, tmp_path):
-    (out := tmp_path / "out").mkdir()
-    record = {"format": "depthcast-clean", "format_version": 1, "made_from": {"--every": 7}, "finished": True}
-    (out / "clean.json").write_text(json.dumps(record))
-    assert "pass --overwrite" in cli("clean", scan, "--out", out).err
-    (out / "clean.json").write_text(json.dumps(record | {"format_version": 3}))
-    assert "Upgrade depthcast" in cli("clean", scan, "--out", out, "--overwrite").err
+def test_only_recorded_files_are_deleted_and_never_an_input(cli, scan, tmp_path):
+    out, sub, flags = tmp_path / "out" / "set", tmp_path / "sub", ("--every", 2, "--overwrite")
+    assert cli("clean", scan, "--out", out, *flags).code == 0
+    assert not (out / "masks").exists()  # Brush would take them for masks of the photos
+    shutil.copytree(out, sub, copy_function=os.symlink)
+    (other := tmp_path / "set").symlink_to(scan)
+    mine = [out / "images" / name for name in ("20240101.jpg", "000001.png", "000001.jpg", "000077.png")]
+    for path in mine:
+        path.write_text("mine")
+    before = contents(out)
+    assert "holds files of the capture" in cli("clean", sub, "--out", out, *flags).err
+    assert "holds files of the capture" in cli("clean", other, sub, "--out", out.parent, *flags).err
+    assert "is an input" in cli("clean", scan, "--trajectory", out / "transforms.json", "--out", out, *flags).err
+    assert contents(out) == before
+    assert cli("clean", scan, "--out", out, *flags).code == 0
+    assert contents(out) == before
+    assert "was not written by depthcast" in cli("clean", scan, "--out", out, "--overwrite").err
+    assert all(path.read_text() == "mine" for path in mine)
+
+
+def test_a_second_run_on_the_folder_is_refused(cli, scan, tmp_path):
+    with clean_folder.opened(tmp_path / "out", scan, {}, overwrite=False):
+        assert "Another depthcast command" in cli("clean", scan, "--out", tmp_path / "out", "--overwrite").err
+
+
+def test_what_was_deleted_is_restored_and_what_was_edited_stays(cli, scan, tmp_path):
+    command = ("clean", scan, "--out", out := tmp_path / "out", "--every", 2)
+    assert cli(*command).code == 0
+    (out / "observed/000002.png").write_text("edited")
+    before = contents(out)
+    shutil.rmtree(out / "depth")
+    assert cli(*command).code == 0 and contents(out) == before
+    (out / "errors/000002.png").unlink()
+    assert "1 of them from an earlier run" in cli(*command).out
+    (out / "transforms.json").unlink()
+    assert cli(*command).code == 0 and contents(out) == before
+
+
+@pytest.fixture
+def version_1(tmp_path, monkeypatch):
+    """What 0.2.0 wrote, with the files' times and the model's hash as they were then."""
+    monkeypatch.chdir(folder := shutil.copytree(Path(__file__).parents[1] / "fixtures/clean-v1", tmp_path / "v1"))
+    for path in folder.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    model = json.loads((folder / "finished/clean.json").read_text())["made_from"]["the model"]
+    monkeypatch.setattr(clean, "load_clean_model", lambda: SimpleNamespace(sha256=model))
+    return folder
+
+
+def test_a_finished_data_set_of_format_1_opens_is_restored_and_is_replaced(cli, version_1):
+    command, before = ("clean", "capture", "--out", "finished"), contents(out := version_1 / "finished")
+    assert [frame.depth.shape for frame in dc.load(out)] == [(24, 32)] * 3
+    assert "3 of them from an earlier run" in cli(*command).out and contents(out) == before
+    shutil.rmtree(out / "masks")
+    assert cli(*command).code == 0 and contents(out).keys() == before.keys()
+    (out / "images/000009.png").write_text("mine")
+    assert cli(*command, "--every", 3, "--overwrite").code == 0
+    assert sorted(path.stem for path in (out / "images").iterdir()) == ["000000", "000009"]
+    assert not (out / "masks").exists()
+    (out / "clean.json").write_text(json.dumps({"format": "depthcast-clean", "format_version": 3}))
+    assert "Upgrade depthcast" in cli(*command, "--overwrite").err
+
+
+def test_a_stopped_run_of_format_1_goes_on(cli, version_1):
+    assert "1 of them from an earlier run" in cli("clean", "capture", "--out", "stopped").out
+    assert contents(version_1 / "stopped").keys() == contents(version_1 / "finished").keys()
+    for resumed, whole in zip(dc.load("stopped"), dc.load("finished"), strict=True):
+        assert np.median(np.abs(resumed.depth - whole.depth)) < 0.02
 
 
 def test_faults_are_told_first_and_one_bad_capture_does_not_stop_the_rest(cli, scan, tmp_path):

@@ -152,3 +152,19 @@ def test_a_truncated_scene_is_explained(cli, frames, tmp_path):
     for command in (("export", path, "--points"), ("predict", path, "--queries", 0, "--out")):
         result = cli(*command, tmp_path / "out")
         assert result.code == 1 and "room.depthcast" in result.err and "truncated" in result.err
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_each_of_many_sources_gets_a_folder_and_a_bad_one_does_not_stop_the_rest(cli, frames, tmp_path, on_dask):
+    _, path = saved(frames, tmp_path)
+    command = ("export", tmp_path / "absent", path, "--points", tmp_path / "out/cloud.ply")
+    if on_dask:
+        distributed = pytest.importorskip("distributed")
+        with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as on:
+            result = cli(*command, "--scheduler", on.scheduler_address)
+    else:
+        result = cli(*command)
+    cloud = tmp_path / "out" / path.stem / "cloud.ply"
+    assert result.code == 1 and f"error: {tmp_path / 'absent'}" in result.err
+    assert str(cloud) in result.out and "Exported 1 of 2" in result.out
+    assert len(ply_vertices(cloud)) == sum(np.count_nonzero(frame.depth) for frame in frames)

@@ -1,6 +1,5 @@
 """depthcast clean."""
 
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from depthcast.cli.batches import Scheduler, Workers, folder_of_each, pool_of, with_absolute_paths
 from depthcast.cli.reader_options import with_reader_options
 from depthcast.cli.terminal import counted, progress_bar, warn
 from depthcast.support.errors import OutputError
@@ -29,12 +29,8 @@ def clean(
     max_error: Annotated[
         float, Option(metavar="SHARE", help="Write depth as 0 where its expected error is larger; inf keeps all.")
     ] = 0.1,
-    workers: Annotated[
-        int, Option(min=0, max=1024, metavar="N", help="Captures at a time, in local processes; 0 stays in this one.")
-    ] = 0,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on Dask: the scheduler's address, or its .json file.")
-    ] = None,
+    workers: Workers = 0,
+    scheduler: Scheduler = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Start again, in place of an earlier run.")] = False,
     reader: dict[str, Any],
 ) -> None:
@@ -48,19 +44,15 @@ def clean(
     """
     if not max_error > 0:
         raise typer.BadParameter("Give a share of the depth above 0, such as 0.1.", param_hint="--max-error")
-    if scheduler is not None and workers:
-        raise typer.BadParameter("It sets local processes, so it cannot go with --scheduler.", param_hint="--workers")
+    pool = pool_of(workers, scheduler)
 
     from depthcast.export.clean import Job, preview
-    from depthcast.support.pools import Pool
-    from depthcast.support.threads import thread_count
 
-    places = _places(captures, out)
-    if scheduler:  # its workers start in other folders
+    places = {capture: out / name for capture, name in folder_of_each(captures).items()}
+    if scheduler:
         places = {capture.absolute(): place.absolute() for capture, place in places.items()}
-        reader = {key: str(Path(v).absolute()) if os.path.isfile(str(v)) else v for key, v in reader.items()}  # noqa: PTH113
+        reader = with_absolute_paths(reader)
     jobs = [Job(capture, place, reader, every, max_error, overwrite) for capture, place in places.items()]
-    pool = Pool(workers, scheduler, max(thread_count() // max(workers, 1), 1), partial(print, file=sys.stderr))
     messages = _Messages(named=len(jobs) > 1)
     previews = list(pool.completed(preview, jobs))
     ready = [replace(job, warnings=seen.warnings) for job, seen in previews if messages.went_well(job, seen) and seen]
@@ -75,20 +67,6 @@ def clean(
         print(f"Cleaned {written:,} of {len(jobs):,} captures.")
     if written < len(jobs):
         raise typer.Exit(1)
-
-
-def _places(captures: list[Path], out: Path) -> dict[Path, Path]:
-    """Each capture's output folder. Captures of one name are told apart by the folders above them."""
-    from depthcast.export.images import folder_names
-
-    given = {Path(os.path.normpath(path.absolute())): path for path in captures}
-    if len(given) == 1:
-        return {captures[0]: out}
-    paths = sorted(given)
-    names = [path.stem if path.is_file() else path.name for path in paths]
-    if len(set(names)) < len(names):
-        names = ["-".join(path.relative_to(os.path.commonpath(paths)).parts) for path in paths]
-    return {given[path]: out / name for path, name in zip(paths, folder_names(names), strict=True)}
 
 
 def _require_inputs_elsewhere(previews: "list[tuple[Job, Outcome | None]]", ready: "list[Job]") -> None:

@@ -1,10 +1,12 @@
 """depthcast export."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from depthcast.cli.batches import Scheduler, Workers, folder_of_each, pool_of, with_absolute_paths
+from depthcast.cli.exports.jobs import Job, write_all
 from depthcast.cli.exports.mesh import MeshOutput
 from depthcast.cli.exports.nerfstudio import NerfstudioOutput
 from depthcast.cli.exports.occupancy import OccupancyOutput
@@ -12,9 +14,8 @@ from depthcast.cli.exports.output import Output
 from depthcast.cli.exports.points import PointsOutput
 from depthcast.cli.exports.splats import SplatsOutput
 from depthcast.cli.fit_options import SceneInputCount, with_fit_options
-from depthcast.cli.parsing import Flag, Inputs, Overwrite, Source, flag_group, flag_of, require_suffix
+from depthcast.cli.parsing import Flag, Inputs, Overwrite, flag_group, flag_of, require_suffix
 from depthcast.cli.reader_options import with_reader_options
-from depthcast.support.guard import claim
 
 # The folder comes first, so that the files may be written inside it.
 OUTPUTS: tuple[type[Output], ...] = (NerfstudioOutput, MeshOutput, SplatsOutput, PointsOutput, OccupancyOutput)
@@ -37,11 +38,15 @@ _PARSERS = {name: parse for kind in OUTPUTS for name, parse in kind.parsers.item
 @flag_group("options", _FLAGS, lambda flag: f"With {_takers(flag)}", **_PARSERS)
 @flag_group("paths", {kind.name: _asking_flag(kind) for kind in OUTPUTS}, "What to write")
 def export(
-    source: Source,
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="CAPTURE|SCENE...", help="Captures, or scene files from `depthcast fit`.")
+    ],
     *,
     inputs: Inputs = None,
     input_count: SceneInputCount = None,
     overwrite: Overwrite = False,
+    workers: Workers = 0,
+    scheduler: Scheduler = None,
     paths: dict[str, Path],
     options: dict[str, Any],
     settings: dict[str, Any],
@@ -49,21 +54,27 @@ def export(
 ) -> None:
     """Write a capture or a scene in formats that other programs read.
 
+    With several, each gets a folder of its name: --mesh out/room.glb writes out/NAME/room.glb.
+
     \b
     Examples:
       depthcast export scan/ --mesh room.glb
       depthcast export room.depthcast --splats room.ply --points cloud.ply
       depthcast export room.depthcast --nerfstudio data/ --cameras path.json
     """
-    outputs = _asked(paths, options, overwrite)
-    for path in (path for output in outputs for path in output.files()):
-        claim(path, overwrite)
-
-    from depthcast.cli.sources import LazySource
-
-    lazy = LazySource(source, inputs, input_count, settings, reader, any(each.refines_poses for each in outputs))
-    for output in outputs:
-        output.write(lazy)
+    pool, folders = pool_of(workers, scheduler), folder_of_each(sources)
+    if scheduler:
+        folders = {source.absolute(): name for source, name in folders.items()}
+        paths = {name: path.absolute() for name, path in paths.items()}
+        options, settings, reader = map(with_absolute_paths, (options, settings, reader))
+    jobs = []
+    for source, folder in folders.items():
+        outputs = _asked({name: path.parent / folder / path.name for name, path in paths.items()}, options, overwrite)
+        jobs.append(Job(source, outputs, inputs, input_count, settings, reader))
+    if len(jobs) == 1 and not scheduler:
+        jobs[0].write()
+    elif not write_all(jobs, pool):
+        raise typer.Exit(1)
 
 
 def _asked(paths: dict[str, Path], options: dict[str, Any], overwrite: bool) -> list[Output]:

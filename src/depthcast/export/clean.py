@@ -54,10 +54,15 @@ def preview(job: Job) -> Outcome:
             _frames_to_clean(capture := load(job.capture, **job.reader), job)
             outcome.warnings = _warnings(capture)
         else:
-            with suppress(InputError):  # it may have no stored poses
-                load(job.capture, **job.reader | {"poses": "stored"})
+            declare_files(job.capture, job.reader)
     outcome.folders_read = {Path(path).resolve().parent for path in guard.inputs.paths}
     return outcome
+
+
+def declare_files(path: Path, reader: dict[str, Any]) -> None:
+    """Tell the guard of a capture's files, without refining or tracking. It may have no stored poses."""
+    with suppress(InputError):
+        load(path, **reader | {"poses": "stored"})
 
 
 def run(job: Job, report: Report = lambda *_: None, warn: Callable[..., None] = lambda *_: None) -> Outcome:

@@ -81,12 +81,12 @@ def staged_folder(out: Path, overwrite: bool, record: dict[str, Any], source: Pa
         with locked(place) as stage:
             sweep(place.parent)
             _settle(earlier := stage.with_suffix(".earlier"), place)
-            _replaceable_files(out, overwrite)
+            replaceable_files(out, overwrite)
             _require_swappable(out, place, source)
             stage.mkdir()
             yield stage
             _write_record(stage, record)
-            ours = _replaceable_files(out, overwrite)  # again, since the run has read, and others may have written
+            ours = replaceable_files(out, overwrite)  # again, since the run has read, and others may have written
             try:
                 if place.exists():
                     _carry_over(place, stage, ours)
@@ -110,7 +110,7 @@ def _require_swappable(out: Path, place: Path, source: Path | None) -> None:
         raise OutputError(f"{out} holds the input {source}, which replacing it could destroy. Choose another path.")
 
 
-def _replaceable_files(out: Path, overwrite: bool) -> set[str]:
+def replaceable_files(out: Path, overwrite: bool) -> set[str]:
     """The files that an earlier run wrote in `out`."""
     if (earlier := earlier_record(out / RECORD_NAME, _RunRecord, RECORD_VERSION)) is None:
         return set()
