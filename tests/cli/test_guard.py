@@ -50,7 +50,7 @@ def run(cli, frames, tmp_path, monkeypatch):
     ("line", "message"),
     [
         ("fit scan --out scan/transforms.json", "must end in .depthcast"),
-        ("track tum --out tum/groundtruth.txt", "part of the capture"),
+        ("track tum --out tum/groundtruth.txt", "not even --overwrite"),
         ("track tum --out tum/../tum/depth.txt", "is an input"),
         ("track tum --poses refined --trajectory poses.txt --out poses.txt", "is an input"),
         ("track scan --out poses.csv", "must end in .txt"),

@@ -117,7 +117,6 @@ def test_only_recorded_files_are_deleted_and_never_an_input(cli, scan, tmp_path)
     before = contents(out)
     assert "holds files of the capture" in cli("clean", sub, "--out", out, *flags).err
     assert "holds files of the capture" in cli("clean", other, sub, "--out", out.parent, *flags).err
-    assert "is an input" in cli("clean", scan, "--trajectory", out / "transforms.json", "--out", out, *flags).err
     assert contents(out) == before
     assert cli("clean", scan, "--out", out, *flags).code == 0
     assert contents(out) == before
@@ -186,13 +185,9 @@ def test_faults_are_told_first_and_one_bad_capture_does_not_stop_the_rest(cli, s
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["mon_scan_é", "too_far"]
 
 
-def test_captures_of_one_name_on_dask(cli, scan, tmp_path):
-    distributed = pytest.importorskip("distributed")
+def test_captures_of_one_name_on_dask(cli, scan, tmp_path, scheduler):
     scans = [shutil.copytree(scan, tmp_path / room / "iphone") for room in ("hall", "kitchen")]
-    with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None
-    ) as cluster:
-        result = cli("clean", *scans, "--out", tmp_path / "out", "--every", 4, "--scheduler", cluster.scheduler_address)
+    result = cli("clean", *scans, "--out", tmp_path / "out", "--every", 4, "--scheduler", scheduler)
     assert result.code == 0
     assert [len(dc.load(tmp_path / "out" / name)) for name in ("hall-iphone", "kitchen-iphone")] == [1, 1]
 

@@ -141,7 +141,8 @@ def test_one_output_in_the_way_stops_them_all(cli, frames, tmp_path):
     result = cli("export", path, "--splats", tmp_path / "a.ply", "--points", tmp_path / "cloud.ply")
     assert result.code == 1 and "--overwrite" in result.err
     assert not (tmp_path / "a.ply").exists() and (tmp_path / "cloud.ply").read_text() == "theirs"
-    assert "the input itself" in cli("export", path, "--splats", path, "--overwrite").err
+    (link := tmp_path / "link.ply").symlink_to(path)
+    assert "is an input" in cli("export", path, "--points", link, "--overwrite").err
     assert cli("export", path).code == 2
     assert "it needs --nerfstudio" in cli("export", path, "--splats", tmp_path / "a.ply", "--size", "9x9").err
 
@@ -154,16 +155,9 @@ def test_a_truncated_scene_is_explained(cli, frames, tmp_path):
         assert result.code == 1 and "room.depthcast" in result.err and "truncated" in result.err
 
 
-@pytest.mark.parametrize("on_dask", [False, True])
-def test_each_of_many_sources_gets_a_folder_and_a_bad_one_does_not_stop_the_rest(cli, frames, tmp_path, on_dask):
+def test_each_of_many_sources_gets_a_folder_and_a_bad_one_does_not_stop_the_rest(cli, frames, tmp_path, scheduler):
     _, path = saved(frames, tmp_path)
-    command = ("export", tmp_path / "absent", path, "--points", tmp_path / "out/cloud.ply")
-    if on_dask:
-        distributed = pytest.importorskip("distributed")
-        with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as on:
-            result = cli(*command, "--scheduler", on.scheduler_address)
-    else:
-        result = cli(*command)
+    result = cli("export", tmp_path / "absent", path, "--points", tmp_path / "out/cloud.ply", "--scheduler", scheduler)
     cloud = tmp_path / "out" / path.stem / "cloud.ply"
     assert result.code == 1 and f"error: {tmp_path / 'absent'}" in result.err
     assert str(cloud) in result.out and "Exported 1 of 2" in result.out

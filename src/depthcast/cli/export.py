@@ -26,7 +26,8 @@ def _takers(flag: str) -> str:
 
 
 def _asking_flag(kind: type[Output]) -> Flag:
-    return (Path, "FILE", f"{kind.help}  [{', '.join(kind.suffixes)}]") if kind.suffixes else (Path, "DIR", kind.help)
+    suffixes = ", ".join(filter(None, kind.suffixes))
+    return (Path, "FILE", f"{kind.help}  [{suffixes}]") if suffixes else (Path, "DIR", kind.help)
 
 
 _FLAGS = {name: flag for kind in OUTPUTS for name, flag in kind.flags.items()}

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from depthcast.support.limits import within_memory
 
 if TYPE_CHECKING:
     from depthcast.support.pools import Pool
+
+_redirecting = threading.Lock()  # a worker's threads share its streams
 
 
 @dataclass
@@ -62,12 +65,12 @@ def write_all(jobs: list[Job], pool: "Pool") -> bool:
                 job.claim()
     elsewhere = pool.workers or pool.scheduler
     print(f"Exporting {counted(len(jobs), 'capture')}. Each is named as it ends.", file=sys.stderr)
-    failed = 0
+    failed, out, err = 0, sys.stdout, sys.stderr
     for job, ended in pool.completed(_ended_in_worker if elsewhere else _ended, jobs):
         printed, warnings, error = ended or ("", [], DIED)
         for line in (*warnings, *([f"error: {error}"] if error else [])):
-            print(line.replace(": ", f": {job.source}: ", 1), file=sys.stderr)
-        print(printed, end="", flush=True)
+            print(line.replace(": ", f": {job.source}: ", 1), file=err)
+        print(printed, end="", file=out, flush=True)
         failed += bool(error)
     print(f"Exported {len(jobs) - failed:,} of {counted(len(jobs), 'capture')}.")
     return not failed
@@ -84,6 +87,6 @@ def _ended(job: Job) -> tuple[str, list[str], str | None]:
 
 
 def _ended_in_worker(job: Job) -> tuple[str, list[str], str | None]:
-    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+    with _redirecting, redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         error = _ended(job)[2]
     return out.getvalue(), [line for line in err.getvalue().splitlines() if line.startswith("warning: ")], error

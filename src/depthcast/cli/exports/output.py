@@ -18,7 +18,7 @@ class Output(ABC):
 
     name: ClassVar[str]  # of the flag that asks for it
     help: ClassVar[str]
-    suffixes: ClassVar[tuple[str, ...]] = ()  # none, for a folder
+    suffixes: ClassVar[tuple[str, ...]] = ()  # none, for a folder; "" allows a file's name without one
     flags: ClassVar[dict[str, Flag]] = {}  # several outputs may list the same flag
     parsers: ClassVar[dict[str, Callable[[str, str], Any]]] = {}
     refines_poses: ClassVar[bool] = False  # unless --poses is given. All outputs of one run share the poses

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class PointsOutput(Output):
     name = "points"
     help = "Write a coloured point cloud."
-    suffixes = (".ply",)
+    suffixes = (".ply", "")
 
     def write(self, source: "LazySource") -> None:
         from depthcast.export.points import measured_points, write_points
