@@ -23,6 +23,7 @@ from scipy.spatial.transform import Rotation
 
 import depthcast as dc
 from depthcast.viewer.levels import Level
+from depthcast.viewer.ruler import first_hit
 from depthcast.viewer.text import reading
 
 pytest.importorskip("viser")
@@ -272,6 +273,29 @@ def test_the_surfaces(page):
     choose(page, "Surface", "Mesh")
 
 
+def test_two_clicks_on_the_textured_mesh_give_their_distance(page):
+    bare_scene(page)
+    choose(page, "Surface", "None")
+    tab(page, "Measure")
+    page.get_by_label("Click to measure").check()
+    page.get_by_text("Show a mesh to measure on").wait_for()
+    tab(page, "Scene")
+    choose(page, "Surface", "Textured mesh")
+    tab(page, "Measure")
+    page.get_by_text("Click two points").wait_for()
+    yellow, pink = (middle(shows(page, like(rgb, 100))) for rgb in SPOTS_M)
+    page.mouse.click(10, 10)
+    page.get_by_text("No surface was measured there").wait_for()
+    page.mouse.click(*yellow)
+    drag(page, 0)  # a miss keeps the first end
+    page.mouse.click(*pink)
+    metres, low_m, high_m = map(float, re.findall(r"\d\.\d+", page.get_by_text("Distance:").inner_text()))
+    assert metres == pytest.approx(1, abs=0.02) and low_m < metres < high_m < low_m + 0.1
+    shows(page, like((20, 20, 255), 60), lambda found: all(found[int(y), int(x)] for x, y in (yellow, pink)))
+    page.get_by_label("Click to measure").uncheck()
+    shows(page, like((20, 20, 255), 60), lambda found: not found.any())
+
+
 def test_the_slice_is_at_a_height_above_the_floor(page):
     """It meets the wall at the height of the pink spot, though the floor is 35 m up in the world."""
     bare_scene(page)
@@ -307,6 +331,14 @@ def test_a_query_that_sees_nothing_gets_no_figure():
     for turn, words in ((np.pi, "Nothing in this view was observed"), (0.8, "Nothing at the cross-hair was observed")):
         said = reading(scene.predict(camera_at(rotvec=(0, turn, 0))), (24, 32))
         assert words in said and not re.search(r"\d", said)
+
+
+def test_a_click_passes_through_the_backs_of_faces_as_the_eye_does():
+    corners_m = np.array([[-1.0, -1, 0], [-1, 2, 0.6], [2, -1, 0]])  # it faces -z, and rises along y
+    vertices_m = np.concatenate([corners_m + np.array([0, 0, z]) for z in (-1, 1, 2, 3)])
+    mesh = dc.Mesh(vertices_m, np.array([[0, 1, 2], [5, 4, 3], [9, 10, 11], [6, 7, 8]]), None, None)
+    np.testing.assert_allclose(first_hit(mesh, np.zeros(3), np.array([0.1, 0, 1])), (0.22, 0, 2.2), atol=1e-12)
+    assert first_hit(mesh, np.zeros(3), np.array([1.0, 1, 1])) is None
 
 
 def test_tiles_cover_each_cell_once_at_its_own_height():

@@ -25,9 +25,9 @@ def view(
     settings: dict[str, Any],
     reader: dict[str, Any],
 ) -> None:
-    """Explore a scene in the browser, with live depth at a camera that you move.
+    """Explore a scene in the browser, measure on it, and see live depth at a camera that you move.
 
-    Needs the view extra. A capture is fitted first.
+    Needs the view extra. A capture is fitted first, with refined poses unless --poses is given.
     """
     from depthcast.cli.sources import LazySource
     from depthcast.viewer.page import Viewer, import_viser, require_address
@@ -36,12 +36,14 @@ def view(
     require_address(host, port)
     if host not in ("127.0.0.1", "::1", "localhost"):
         warn(f"The page has no password: anyone who can reach {host} can see the scene.")
-    fitted = LazySource(source, inputs, input_count, settings, reader)
-    scene = fitted.scene
-    flags = settings | reader | ({"inputs": indices_text(fitted.indices(settings))} if fitted.capture else {})
+    fitted = LazySource(source, inputs, input_count, settings, reader, refines_poses=True)
+    scene, capture, flags = fitted.scene, fitted.capture, settings | reader
+    if capture is not None:
+        flags = {"poses": "refined"} | flags | {"inputs": indices_text(fitted.indices(settings))}
+        capture = capture._part(fitted.chosen) if fitted.chosen else capture
     same_scene = shlex.join([str(source.resolve()), *flag_words(flags)])
     with redirect_stdout(io.StringIO()):  # viser prints a banner of its own
-        viewer = Viewer(scene, source.resolve().name, same_scene, host, port)
+        viewer = Viewer(scene, capture, source.resolve().name, same_scene, host, port)
     with suppress(KeyboardInterrupt):
         print(f"Open {viewer.url} in a browser. Drag the orange camera's handles. Ctrl+C stops the viewer.", flush=True)
         viewer.serve()

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from depthcast.captures.capture import Capture
 from depthcast.export.glb import glb_bytes
+from depthcast.export.mesh import textured_mesh
 from depthcast.export.panels import ERROR_COLORS, Scale, depth_scale
 from depthcast.mapping.mesh import Mesh
 from depthcast.scene.scene import Scene, gaussians_of, views_of
 from depthcast.splat.devices import make_renderer
+from depthcast.texture.texture import Texture
 from depthcast.viewer.levels import ground_of
 from depthcast.viewer.orders import Order, Workshop
 from depthcast.viewer.splat_view import Splat
@@ -21,13 +24,15 @@ _DEPTH_ROOM = 1.3  # for a query that stands a little nearer or further than the
 
 
 class Exhibit:
-    def __init__(self, scene: Scene, workshop: Workshop) -> None:
+    def __init__(self, scene: Scene, capture: Capture | None, workshop: Workshop) -> None:
+        """`capture` has the scene's photos at their full size."""
         self.scene, self.views = scene, views_of(scene)
         self.stage, self.start = Stage.around(self.views), self.views[len(self.views) // 2].camera
         depths_m = np.concatenate([view.depth_m[view.depth_m > 0][::50] for view in self.views])
         self._depth_scale = depth_scale(depths_m / _DEPTH_ROOM, depths_m * _DEPTH_ROOM)
 
         self.mesh = Order(workshop, "mesh", lambda _: scene.mesh())
+        self.textured = Order(workshop, "texture", lambda report: textured_mesh(scene, capture, report))
         self.splat = Order(workshop, "splat", lambda _: Splat(make_renderer(gaussians_of(scene)), self.start.K[0, 0]))
         self.ground = Order(workshop, "floor map", lambda _: ground_of(self.views, self.stage.up))
 
@@ -38,5 +43,5 @@ class Exhibit:
             return usual
         return depth_scale(np.array([usual.low, usual.high]), depth_m)
 
-    def glb(self, mesh: Mesh) -> bytes:
-        return glb_bytes(replace(mesh, vertices=mesh.vertices - self.stage.origin_m))
+    def glb(self, mesh: Mesh, texture: Texture | None) -> bytes:
+        return glb_bytes(replace(mesh, vertices=mesh.vertices - self.stage.origin_m), texture)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from depthcast.captures.capture import Capture
 from depthcast.scene.scene import Scene
 from depthcast.support import extras
 from depthcast.support.errors import DepthcastError, UnavailableError
@@ -14,6 +15,7 @@ from depthcast.viewer import text
 from depthcast.viewer.exhibit import Exhibit
 from depthcast.viewer.orders import Workshop
 from depthcast.viewer.query_tab import QUERY_RGB, QueryTab
+from depthcast.viewer.ruler import RulerTab
 from depthcast.viewer.scene_tab import SceneTab
 
 _INPUT_RGB = (70, 130, 230)
@@ -41,11 +43,11 @@ def require_address(host: str, port: int) -> None:
 class Viewer:
     """viser's threads only note what each visitor wants. `serve` answers them, one at a time."""
 
-    def __init__(self, scene: Scene, title: str, source: str, host: str, port: int) -> None:
+    def __init__(self, scene: Scene, capture: Capture | None, title: str, source: str, host: str, port: int) -> None:
         """`source` is the words after `depthcast predict` that give this very scene."""
         self._source, self._wanted = source, threading.Event()
         self._workshop = Workshop(self._wake)
-        self._exhibit = exhibit = Exhibit(scene, self._workshop)
+        self._exhibit = exhibit = Exhibit(scene, capture, self._workshop)
         self._visitors: dict[int, _Visitor] = {}
         self._server = server = import_viser().ViserServer(host=host, port=port, label="depthcast", verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
@@ -100,7 +102,9 @@ class _Visitor:
             query = QueryTab(exhibit, client, wake, source)
         with tabs.add_tab("Scene"):
             scene = SceneTab(exhibit, client, wake)
-        self._tabs = scene, query
+        with tabs.add_tab("Measure"):
+            ruler = RulerTab(exhibit.stage, client, wake, lambda: scene.mesh)
+        self._tabs = scene, ruler, query
         client.camera.on_update(wake)
 
         poses = [exhibit.stage.pose(view.camera) for view in exhibit.views]
@@ -114,7 +118,12 @@ class _Visitor:
             lod="off",
         )
         inputs.on_click(lambda click: query.go_to(exhibit.views[click.instance_index].camera))
-        scene.shows_cameras.on_update(lambda _: setattr(cameras, "visible", scene.shows_cameras.value))
+
+        def show_cameras(_: object) -> None:  # they would take the ruler's clicks
+            cameras.visible = scene.shows_cameras.value and not ruler.is_on.value
+
+        scene.shows_cameras.on_update(show_cameras)
+        ruler.is_on.on_update(show_cameras)
 
     def refresh(self) -> None:
         for tab in self._tabs:

@@ -5,14 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from depthcast.export.preview import scale_picture
+from depthcast.mapping.mesh import Mesh
 from depthcast.mapping.space import FREE, OCCUPIED, UNKNOWN
+from depthcast.support.errors import InputError
 from depthcast.viewer import text
 from depthcast.viewer.exhibit import MESH_ERROR_SCALE, Exhibit
 from depthcast.viewer.layer import Layer
 from depthcast.viewer.levels import space_slice
-from depthcast.viewer.splat_view import SplatView
+from depthcast.viewer.splat_view import Splat, SplatView
 
-_MESH, _ERROR, _SPLAT, _NOTHING = _SURFACES = ("Mesh", "Mesh, by error", "Splat", "None")
+_MESH, _TEXTURED, _ERROR, _SPLAT, _NOTHING = _SURFACES = ("Mesh", "Textured mesh", "Mesh, by error", "Splat", "None")
 _STATE_RGBA = {FREE: (0, 190, 150, 0.7), OCCUPIED: (220, 20, 50, 1.0), UNKNOWN: (120, 120, 130, 0.35)}
 _SPACE_WORDS = {FREE: "seen to be free", OCCUPIED: "occupied", UNKNOWN: "unobserved"}
 _ROOM_HEIGHT_M = 2.5
@@ -22,7 +24,9 @@ class SceneTab:
     def __init__(self, exhibit: Exhibit, client: Any, wake: Callable[..., None]) -> None:
         self._exhibit, self._client = exhibit, client
         self._surface_layer, self._level_layer = Layer(client, self._draw_surface), Layer(client, self._draw_slice)
-        self._splat_view, self._splat = SplatView(exhibit.stage, client, wake), None
+        self._splat_view = SplatView(exhibit.stage, client, wake)
+        self._splat: Splat | None = None
+        self.mesh: Mesh | None = None  # the one that is drawn
         gui = client.gui
 
         self._surface = gui.add_dropdown("Surface", _SURFACES)
@@ -47,14 +51,18 @@ class SceneTab:
             self._splat_view.hide()
 
     def _draw_surface(self, surface: str) -> list[Any]:
-        exhibit, self._splat = self._exhibit, None
+        exhibit, self._splat, self.mesh = self._exhibit, None, None
         if surface == _SPLAT:
             self._splat = exhibit.splat.get()
-        if surface in (_SPLAT, _NOTHING) or not len((mesh := exhibit.mesh.get()).faces):
+        if surface in (_SPLAT, _NOTHING):
             return []
+        mesh, texture = exhibit.textured.get() if surface == _TEXTURED else (exhibit.mesh.get(), None)
+        if not len(mesh.faces):
+            raise InputError("The frames agree on too little surface for a mesh. `depthcast check` can tell why.")
         if surface == _ERROR:
             mesh = replace(mesh, colors=MESH_ERROR_SCALE.paint(mesh.uncertainty) / 255)
-        return [self._client.scene.add_glb("/mesh", exhibit.glb(mesh), cast_shadow=False, receive_shadow=False)]
+        self.mesh = mesh
+        return [self._client.scene.add_glb("/mesh", exhibit.glb(mesh, texture), cast_shadow=False)]
 
     def _draw_slice(self, height_m: float | None) -> list[Any]:
         self._key.content = ""

@@ -1,8 +1,11 @@
 """The page's words, as HTML."""
 
+import math
+
 from markupsafe import Markup
 
 from depthcast.export.images import INTERVAL_LEVEL
+from depthcast.mapping.mesh_measure import Length
 from depthcast.methods.prediction import Prediction
 
 Rgb = tuple[int, ...]
@@ -52,4 +55,14 @@ def reading(prediction: Prediction, middle: tuple[int, int]) -> str:
     return (
         f"{words}, with an expected error of {prediction.uncertainty[middle]:.2%}. "
         f"It lies from {low_m:.3f} to {high_m:.3f} m with {INTERVAL_LEVEL:.0%} probability."
+    )
+
+
+def distance(length: Length) -> tuple[str, str]:
+    """As a label, and in full. The bounds are rounded outwards."""
+    low_m, high_m = math.floor(1000 * length.low) / 1000, math.ceil(1000 * length.high) / 1000
+    return (
+        f"{length.metres:.3f} ± {max(high_m - length.metres, length.metres - low_m):.3f} m",
+        f"Distance: {length.metres:.3f} m. It lies from {low_m:.3f} to {high_m:.3f} m with {INTERVAL_LEVEL:.0%} "
+        "probability, if the sensor's scale is right.",
     )
