@@ -2,26 +2,62 @@
 
 from dataclasses import replace
 
+import auto_twins
 import numpy as np
 import pytest
 from analytic import absrel, camera_at, card_depth, frame_of, plane_depth
 from scipy import ndimage
 
 import depthcast as dc
-from depthcast.geometry.camera import centre, project_points, world_points
+from depthcast.geometry.camera import centre, pixel_transfer, project_points, world_points
 from depthcast.geometry.view import view_of
 from depthcast.methods.auto import outputs
 from depthcast.methods.auto.calibration import Calibration, reaches_at
 from depthcast.methods.auto.candidates import candidates_at
-from depthcast.methods.auto.model import LEVELS, SHIPPED, load_auto_model
+from depthcast.methods.auto.consensus import AGAINST
+from depthcast.methods.auto.model import LEVELS, AutoModel
+from depthcast.methods.auto.sources import Sources
 from depthcast.methods.auto.surfels import surfels_of
+from depthcast.methods.auto.unseen import UnseenSpace
+from depthcast.methods.auto.warp import warp
+from depthcast.sensing.noise import Noise
 from depthcast.synthetic.capture import GeneratedCapture
 
 SIZE = (128, 96)
 
 
 def candidates_from(frames, query):
-    return candidates_at([surfels_of(view_of(frame)) for frame in frames], query)
+    return candidates_at(Sources.of([surfels_of(view_of(frame)) for frame in frames]), {None: Noise.prior()}, query)
+
+
+@pytest.mark.parametrize("sensor", ["lidar", "time-of-flight"])
+def test_the_vector_kernels_match_their_twins(sensor):
+    def assert_alike(made, expected):
+        """Rounding, and the order in which surfels are drawn, tip a few of the comparisons."""
+        assert np.isclose(made, expected, rtol=2e-3, atol=2e-4).all(0).mean() > 0.95
+
+    room = GeneratedCapture(2, 8, (27, 20), layout="table", sensor=sensor, pace=2)
+    at = candidates_from(room[:6:2], query := room.camera(5))
+    warps = np.empty((3, 3, 20, 32), np.float32)
+    for surfels, out in zip(at.views.sources.surfels, warps, strict=True):
+        warp(surfels, pixel_transfer(query, surfels.view.camera), query, out)
+        assert_alike(out[..., :27], auto_twins.warp(surfels, query))
+    assert_alike(at.votes, auto_twins.consensus(at.views, warps[..., :27]))
+    assert at.votes[AGAINST].any() and not at.observed.all()
+    behind = at.others["far"] * np.linspace(0.8, 1.2, 27, dtype=np.float32)
+    assert_alike(at.views.visibility_shares(behind, behind > 0), auto_twins.visibility_shares(at.views, behind))
+    unseen = UnseenSpace.of(at.views, at.base).planes[..., :14]
+    assert_alike(unseen, auto_twins.unseen_planes(at.views, at.base)[:, ::2, ::2])
+
+
+@pytest.mark.parametrize("roughness", [0, 0.01])
+def test_the_back_of_a_wall_is_unobserved(roughness):
+    rng = np.random.default_rng(0)
+    cameras = [camera_at((x, 0, 0), size=SIZE) for x in (-0.1, 0, 0.1)]
+    walls_m = [plane_depth(camera, (0, 0, 1), 2) * rng.normal(1, roughness, SIZE[::-1]) for camera in cameras]
+    scene = dc.fit(dc.Frame(camera=camera, depth=wall_m) for camera, wall_m in zip(cameras, walls_m, strict=True))
+    assert scene.predict(camera_at((0.3, 0, 0.8), (0, -0.3, 0), SIZE)).observed.mean() > 0.97
+    assert scene.predict(camera_at((0.3, 0, 3.5), (0, np.pi + 0.3, 0), SIZE)).observed.mean() < 0.01
 
 
 @pytest.mark.parametrize("kept", [1, 0.5])
@@ -198,14 +234,14 @@ def test_the_low_bound_reaches_into_unseen_space_before_a_measured_wall():
 
 
 def test_the_shipped_weights_are_small_and_met_no_real_capture():
-    assert sum(path.stat().st_size for path in SHIPPED.parents[2].glob("*/weights/*")) < 5e6
-    assert all(int(venue.removeprefix("generated-")) >= 10**6 for venue in load_auto_model(SHIPPED).venues)
+    assert sum(path.stat().st_size for path in AutoModel.shipped.parents[2].glob("*/weights/*")) < 5e6
+    assert all(int(venue.removeprefix("generated-")) >= 10**6 for venue in AutoModel.load().venues)
 
 
 def test_a_bad_model_file_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("DEPTHCAST_AUTO", str(tmp_path / "mine.onnx"))
     with pytest.raises(dc.DepthcastError, match=r"mine\.onnx cannot be read"):
         dc.fit([frame_of(camera_at())])
-    (tmp_path / "mine.onnx").write_bytes(SHIPPED.read_bytes()[:5000])
+    (tmp_path / "mine.onnx").write_bytes(AutoModel.shipped.read_bytes()[:5000])
     with pytest.raises(dc.DepthcastError, match=r"mine\.onnx is truncated"):
         dc.fit([frame_of(camera_at())])

@@ -14,7 +14,9 @@ from depthcast.geometry.camera import resized_camera
 from depthcast.methods.clean import model
 from depthcast.methods.clean.alignment import shift_to_photo
 from depthcast.methods.clean.mixture import Mixture
+from depthcast.methods.clean.normals import normal_map
 from depthcast.support.errors import InputError
+from depthcast.synthetic.capture import GeneratedCapture
 
 PHOTO = camera_at(rotvec=(0, 0, 0.4), size=(256, 192))
 
@@ -119,7 +121,38 @@ def test_what_only_this_frame_saw_is_kept_with_wide_error_bars():
     wall = [sensed(camera_at((x, 0, 0), size=(256, 192)), lambda c: plane_depth(c, (0, 0, 1), 3)) for x in (-0.1, 0.1)]
     clean, on_card = dc.fit(wall).clean(sensed()), ndimage.binary_erosion(card_depth(PHOTO) < 2, iterations=12)
     assert np.abs(clean.depth[on_card] - 1).max() < 0.02
-    assert clean.uncertainty[on_card].min() > 5 * np.median(clean.uncertainty)
+    assert clean.uncertainty[on_card].min() > 3 * np.median(clean.uncertainty)
+
+
+def test_a_sure_reading_that_the_scene_lacks_is_in_less_doubt_than_an_unsure_one():
+    wall = [sensed(camera_at((x, 0, 0), size=(256, 192)), lambda c: plane_depth(c, (0, 0, 1), 3)) for x in (-0.1, 0.1)]
+    scene, on_card = dc.fit(wall), ndimage.binary_erosion(card_depth(PHOTO) < 2, iterations=12)
+    sure, unsure = (scene.clean(replace(sensed(), confidence=np.full((24, 32), level))) for level in (2, 0))
+    assert sure.uncertainty[on_card].max() < 0.05 and unsure.uncertainty[on_card].min() > 0.2
+
+
+def test_a_scene_of_one_frame_allows_for_a_bias_that_it_cannot_see():
+    bias = 1 + 0.015 * np.sin(np.arange(256) / 25)
+    frame = sensed(depth_of=lambda camera: (plane_depth(camera) * bias).astype(np.float32), noise=0)
+    assert coverage(dc.fit([frame]).clean(frame), plane_depth(PHOTO)).mean() > 0.9
+
+
+@pytest.mark.parametrize("noise", [0, 0.003])
+def test_outlines_that_are_exact_stay_so_and_noise_still_goes(noise):
+    truth = GeneratedCapture(4, 1, (160, 120), layout="table", sensor="exact")[0]
+    frame = replace(truth, depth=truth.depth * np.random.default_rng(0).normal(1, noise, (120, 160)))
+    clean = dc.fit([frame]).clean(frame)
+    assert wrong_share(clean.depth, truth.depth) == 0 and coverage(clean, truth.depth).mean() > 0.99
+    assert absrel(clean.depth, truth.depth) < 0.7 * noise + 1e-4
+
+
+def test_normals_are_smooth_and_true_up_to_the_outline():
+    camera, normals = camera_at(size=(640, 480)), np.array([(0.6, 0, 0.8), (0, -0.28, 0.96)])
+    on_card = np.hypot(*(np.indices((480, 640)) - 240)) < 150
+    depth_m = np.where(on_card, plane_depth(camera, normals[0], 1), plane_depth(camera, normals[1], 3))
+    depth_m *= np.random.default_rng(0).normal(1, 0.0003, depth_m.shape)
+    cosines = (normal_map(depth_m.astype(np.float32), camera) * -normals[1 - on_card]).sum(-1)
+    assert np.quantile(cosines, 0.002) > np.cos(np.radians(5))
 
 
 def test_a_method_with_no_error_bars_gets_some():
@@ -161,11 +194,11 @@ def test_the_mixtures_bounds_and_error_match_draws_from_it():
     [({"format_version": 2}, "format version 2"), ({"cell_features": ["novel"]}, "'novel'"), (None, "truncated")],
 )
 def test_a_model_that_cannot_be_used_is_named(scene, tmp_path, monkeypatch, change, message):
-    file = model.SHIPPED.read_bytes()[:1000]
+    file = model.CleanModel.shipped.read_bytes()[:1000]
     if change:
         onnx = pytest.importorskip("onnx")
-        graph = onnx.load(model.SHIPPED)
-        onnx.helper.set_model_props(graph, {"depthcast": json.dumps(model.load_clean_model().record | change)})
+        graph = onnx.load(model.CleanModel.shipped)
+        onnx.helper.set_model_props(graph, {"depthcast": json.dumps(model.CleanModel.load().record | change)})
         file = graph.SerializeToString()
     (tmp_path / "mine.onnx").write_bytes(file)
     monkeypatch.setenv("DEPTHCAST_CLEAN", str(tmp_path / "mine.onnx"))

@@ -10,9 +10,6 @@ from analytic import absrel, camera_at, card_depth, plane_depth
 
 import depthcast as dc
 from depthcast.methods.auto import predictor
-from depthcast.methods.auto.candidates import candidates_at
-from depthcast.methods.auto.features import FIRST_FEATURES, Features
-from depthcast.methods.auto.surfels import surfels_of
 from depthcast.scene import file as scene_file
 from depthcast.scene.scene import gaussians_of, views_of
 from depthcast.support import archives
@@ -77,11 +74,14 @@ def test_a_first_release_scene_of_auto_keeps_its_frames_and_is_no_worse(recorded
     assert absrel(opened.predict(query).depth, truth_m) < 1.2 * absrel(stored["auto"], truth_m)
 
 
-def test_the_features_of_a_first_release_model_keep_their_meaning(recorded, monkeypatch):
+def test_a_scene_with_a_users_own_model_of_format_2_predicts_as_it_did():
+    query = GeneratedCapture(3, 8, (32, 24), layout="room", sensor="lidar", pace=1).camera(3)
+    opened = dc.load_scene(FIXTURES / "v2-own-model.depthcast")
+    assert absrel(opened.predict(query).depth, np.load(FIXTURES / "v2-own-model.npy")) < 2e-3
+
+
+def test_a_users_own_model_of_format_1_predicts_as_it_did(recorded, monkeypatch):
     (stored, query), views = recorded, views_of(dc.load_scene(FIXTURES / "v1-room-auto.depthcast"))
-    features = Features(candidates_at([surfels_of(view) for view in views], query))
-    for name, then in zip(FIRST_FEATURES, stored["auto.features"], strict=True):
-        assert np.abs(features[name] - then).mean() < 0.1 * np.abs(then).mean() + 1e-4, name
     monkeypatch.setenv("DEPTHCAST_AUTO", str(FIXTURES.parent / "auto_v1.onnx"))
     frames = [dc.Frame(camera=view.camera, depth=view.depth_m, confidence=view.confidence) for view in views]
     assert absrel(dc.fit(frames).predict(query).depth, stored["own_model"]) < 2e-3

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import depthcast as dc
-from depthcast.methods.auto import predictor
+from depthcast.methods.auto.model import AutoModel
 from depthcast.synthetic.capture import GeneratedCapture
 
 
@@ -34,16 +34,17 @@ def test_every_frame_arrives_and_each_prediction_sees_one_whole_state(frames):
     assert sorted(shared.info["frames"]) == [frame.name for frame in frames[:26]]
 
 
-def test_add_never_calibrates_and_predict_seldom_does(frames, monkeypatch):
-    scene, calls, calibrated = dc.fit(frames[:7]), [], predictor.calibrated
-    monkeypatch.setattr(predictor, "calibrated", lambda *given: calls.append(len(given[1])) or calibrated(*given))
-    for frame in frames[7:16]:
-        scene.add(frame)
-    assert calls == []
-    for frame in frames[16:23]:
-        scene.add(frame)
-        scene.predict(frame.camera)
-    assert calls[0] == 15 and len(calls) <= 2
+def test_error_bars_depend_on_the_frames_alone_and_no_query_calibrates(frames, tmp_path, monkeypatch):
+    asked, unasked = dc.fit(frames[:4]), dc.fit(frames[:4])
+    unasked.save(tmp_path / "scene.depthcast")
+    reopened, runs, run = dc.load_scene(tmp_path / "scene.depthcast"), [], AutoModel.run
+    monkeypatch.setattr(AutoModel, "run", lambda *given: runs.append(1) or run(*given))
+    for frame in frames[4:26]:
+        for scene in (asked, unasked, reopened):
+            scene.add(frame)
+        asked.predict(frame.camera)
+    first, *others = (scene.predict(frames[27].camera).interval() for scene in (asked, unasked, reopened))
+    assert all(np.array_equal(first, other) for other in others) and len(runs) == 22 + 3
 
 
 def test_a_pickled_scene_predicts_the_same(frames):
@@ -62,7 +63,7 @@ frames = GeneratedCapture(3, 17, (32, 24), layout="room", sensor="exact", pace=0
 scene = dc.fit(frames[:7])
 for frame in frames[7:16]:
     scene.add(frame)
-depth = scene.predict(frames[16].camera).depth  # starts a calibration in the background
+depth = scene.predict(frames[16].camera).depth
 if not os.fork():
     same = np.array_equal(scene.predict(frames[16].camera).depth, depth)
     scene.add(frames[16])

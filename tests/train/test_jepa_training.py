@@ -21,9 +21,17 @@ torch = pytest.importorskip("torch")
 training = import_module("depthcast.train.jepa")
 batches = import_module("depthcast.train.jepa_batches")
 checkpoints = import_module("depthcast.train.checkpoints")
+loop = import_module("depthcast.train.loop")
 
 TINY = training.JepaSettings(steps=6, batch=2, channels=16, width=8)
 QUICK = ("--size", "16x12", "--batch", 1)
+
+
+def train(venues, monitoring, out, settings, deadline=None, **run):
+    """The model's record."""
+    lesson = training.JepaTraining(venues, monitoring, settings, deadline=deadline)
+    loop.train(lesson, settings.seed, checkpoints.Run(out, **run))
+    return load_jepa(out).record
 
 
 @pytest.fixture(autouse=True)
@@ -58,32 +66,32 @@ def test_a_pool_generates_the_same_venues(monkeypatch, venues):
 
 
 def test_a_resumed_run_writes_the_same_weights_as_an_unbroken_one(tmp_path, venues):
-    training.train_jepa(venues[:3], venues[3:], tmp_path / "whole", TINY)
+    train(venues[:3], venues[3:], tmp_path / "whole", TINY)
     calls = itertools.count(1)
-    record = training.train_jepa(venues[:3], venues[3:], tmp_path / "parts", TINY, stop=lambda: next(calls) == 2)
-    assert record["steps_taken"] == load_jepa(tmp_path / "parts").record["steps_taken"] == 2
-    training.train_jepa(venues[:3], venues[3:], tmp_path / "parts", TINY, resume=True)
-    training.train_jepa(venues[:3], venues[3:], tmp_path / "other", replace(TINY, seed=1))
+    record = train(venues[:3], venues[3:], tmp_path / "parts", TINY, stop=lambda: next(calls) == 2)
+    assert record["steps_taken"] == 2
+    train(venues[:3], venues[3:], tmp_path / "parts", TINY, resume=True)
+    train(venues[:3], venues[3:], tmp_path / "other", replace(TINY, seed=1))
     whole, parts, other = ((tmp_path / f"{name}.checkpoint").read_bytes() for name in ("whole", "parts", "other"))
     assert whole == parts != other
 
     with pytest.raises(DepthcastError, match="differs in: batch, training_frames"):
-        training.train_jepa(venues[:2], [], tmp_path / "parts", replace(TINY, batch=3), resume=True)
+        train(venues[:2], [], tmp_path / "parts", replace(TINY, batch=3), resume=True)
     with pytest.raises(DepthcastError, match="is a training checkpoint, not a model"):
         load_jepa(tmp_path / "parts.checkpoint")
 
 
 def test_training_lowers_the_loss_and_learns_where_it_errs(tmp_path, venues):
     settings = replace(TINY, steps=120, learning_rate=1e-2)
-    first = training.train_jepa(venues[:3], venues[3:], tmp_path / "a", settings, stop=lambda: True)
-    last = training.train_jepa(venues[:3], venues[3:], tmp_path / "a", settings, resume=True)
+    first = train(venues[:3], venues[3:], tmp_path / "a", settings, stop=lambda: True)
+    last = train(venues[:3], venues[3:], tmp_path / "a", settings, resume=True)
     assert last["loss"] < first["loss"] - 0.5
     assert last["monitoring"]["corr"] > max(0.3, first["monitoring"]["corr"])
 
 
 def test_a_deadline_that_has_passed_leaves_no_learning_rate(tmp_path, venues):
     for name, steps in (("short", 1), ("long", 3)):
-        training.train_jepa(venues, [], tmp_path / name, replace(TINY, steps=steps), deadline=time.monotonic())
+        train(venues, [], tmp_path / name, replace(TINY, steps=steps), deadline=time.monotonic())
     short, long = (load_jepa(tmp_path / name) for name in ("short", "long"))
     assert long.record["decayed_by_clock"] and torch.equal(short.network.head.weight, long.network.head.weight)
 
@@ -101,7 +109,7 @@ def test_the_collapse_check_sees_collapse(venues):
 
 def test_a_run_that_diverges_saves_nothing(tmp_path, venues):
     with pytest.raises(DepthcastError, match="not finite"):
-        training.train_jepa(venues, [], tmp_path / "model", replace(TINY, learning_rate=1e30))
+        train(venues, [], tmp_path / "model", replace(TINY, learning_rate=1e30))
     assert not list(tmp_path.iterdir())
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from depthcast.methods.clean.features import CELL_FEATURES, PIXEL_FEATURES
-from depthcast.methods.clean.model import load_clean_model
+from depthcast.methods.clean.model import CleanModel
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
 
 pytest.importorskip("torch")
@@ -15,7 +15,7 @@ def test_a_stopped_run_resumes_to_the_same_model_and_it_loads(cli, tmp_path, mon
     assert cli(*command, tmp_path / "parts.onnx", "--resume").code == 0
     assert (tmp_path / "parts.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()
     monkeypatch.setenv("DEPTHCAST_CLEAN", str(tmp_path / "parts.onnx"))
-    record = load_clean_model().record
+    record = CleanModel.load().record
     assert record["generated_seeds"] == [FIRST_TRAINING_SEED, 1]
     assert (record["pixel_features"], record["cell_features"]) == (list(PIXEL_FEATURES), list(CELL_FEATURES))
 

@@ -1,6 +1,5 @@
 """depthcast train auto."""
 
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from typer import Option
 
 from depthcast.cli import training
 from depthcast.cli.reader_options import with_reader_options
+from depthcast.support.extras import require
 
 
 def register(app: typer.Typer) -> None:
@@ -36,7 +36,6 @@ def train_auto(
     reader: dict[str, Any],
 ) -> None:
     """Train the network of the method auto on generated rooms, captures, or both. Ctrl-C saves and stops."""
-    deadline = float("inf") if minutes is None else time.monotonic() + 60 * minutes
     frame_size = training.training_size(size, 32)
     if any(side % 32 for side in frame_size):
         raise typer.BadParameter("Give WIDTHxHEIGHT in multiples of 32, as in 256x192.", param_hint="--size")
@@ -44,30 +43,15 @@ def train_auto(
         raise typer.BadParameter("Give a multiple of 32.", param_hint="--crop")
     if not generated and not captures:
         raise typer.BadParameter("With no capture named, it must be at least 1.", param_hint="--generated")
-    training.check_resume_flags(resume, overwrite)
-
-    from depthcast.support.extras import require
-    from depthcast.support.torch_modes import require_torch
-
-    require_torch(device, "Training")
+    run = training.checked_run(out, minutes, resume, overwrite, device)
     require("onnx", "torch", "Training")
-    from depthcast.methods.auto.model import load_auto_model
-    from depthcast.train import auto
 
-    training.check_output(out, resume, overwrite)
-    start = load_auto_model() if fine_tune else None
+    from depthcast.methods.auto.model import AutoModel
+    from depthcast.train.auto import AutoSettings, AutoTraining
+
+    start = AutoModel.load() if fine_tune else None
     width = start.record["width"] if start else width
-    settings = auto.AutoSettings(generated, episodes, steps, batch, seed, frame_size, learning_rate, width, crop)
-    with training.stop_requests() as interrupted:
-        taken = auto.train_auto(
-            captures or [],
-            reader,
-            settings,
-            out,
-            start=start,
-            device=device,
-            resume=resume,
-            stop=lambda: interrupted.is_set() or time.monotonic() > deadline,
-            report=lambda line: print(line, flush=True),
-        )
-    training.say_written(out, "DEPTHCAST_AUTO", taken, steps)
+    settings = AutoSettings(generated, episodes, steps, batch, seed, frame_size, learning_rate, width, crop)
+    training.carry_out(
+        lambda: AutoTraining(captures or [], reader, settings, start, device, run), seed, run, "DEPTHCAST_AUTO"
+    )

@@ -1,12 +1,12 @@
 """depthcast train clean."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from depthcast.cli import training
+from depthcast.support.extras import require
 
 
 def train_clean(
@@ -21,22 +21,10 @@ def train_clean(
     overwrite: training.Restart = False,
 ) -> None:
     """Train the network of `depthcast clean` on generated photos, on the CPU. Ctrl-C saves and stops."""
-    deadline = float("inf") if minutes is None else time.monotonic() + 60 * minutes
-    training.check_resume_flags(resume, overwrite)
+    run = training.checked_run(out, minutes, resume, overwrite)
+    require("onnx", "torch", "Training")
 
-    from depthcast.support.extras import require
+    from depthcast.train.clean import CleanSettings, CleanTraining
 
-    for package in ("torch", "onnx"):
-        require(package, "torch", "Training")
-    from depthcast.train import clean
-
-    training.check_output(out, resume, overwrite)
-    with training.stop_requests() as interrupted:
-        taken = clean.train_clean(
-            clean.CleanSettings(steps, batch, photos, learning_rate, seed),
-            out,
-            resume=resume,
-            stop=lambda: interrupted.is_set() or time.monotonic() > deadline,
-            report=lambda line: print(line, flush=True),
-        )
-    training.say_written(out, "DEPTHCAST_CLEAN", taken, steps)
+    settings = CleanSettings(steps, batch, photos, learning_rate, seed)
+    training.carry_out(lambda: CleanTraining(settings), seed, run, "DEPTHCAST_CLEAN")

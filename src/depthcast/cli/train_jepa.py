@@ -41,40 +41,20 @@ def train_jepa(
     reader: dict[str, Any],
 ) -> None:
     """Train H-JEPA on captures, generated rooms, or both. Ctrl-C saves and stops."""
-    deadline = None if minutes is None else time.monotonic() + 60 * minutes
+    deadline = time.monotonic() + 60 * minutes if decay_in_time and minutes is not None else None
     frame_size = training.training_size(size, 8)
     if decay_in_time and minutes is None:
         raise typer.BadParameter("It needs --minutes.", param_hint="--decay-in-time")
-    training.check_resume_flags(resume, overwrite)
+    run = training.checked_run(out, minutes, resume, overwrite, device)
 
-    from depthcast.support.torch_modes import require_torch
-
-    require_torch(device, "Training H-JEPA")
-    from depthcast.train import jepa
+    from depthcast.train.jepa import JepaSettings, JepaTraining
     from depthcast.train.jepa_venues import gather_venues
 
-    training.check_output(out, resume, overwrite)
     rooms = (0 if captures else _DEFAULT_ROOMS) if generated is None else generated
-    print(f"Loading {len(captures or [])} captures and generating {rooms} rooms.", flush=True)
+    run.report(f"Loading {len(captures or [])} captures and generating {rooms} rooms.")
     venues, monitoring = gather_venues(captures or [], monitor or [], rooms, frame_size, reader)
-    print(f"Training on {len(venues)} venues, and monitoring on {len(monitoring)}.", flush=True)
-    with training.stop_requests() as interrupted:
-        record = jepa.train_jepa(
-            venues,
-            monitoring,
-            out,
-            jepa.JepaSettings(steps=steps, batch=batch, seed=seed),
-            device=device,
-            resume=resume,
-            stop=lambda: interrupted.is_set() or (deadline is not None and time.monotonic() > deadline),
-            deadline=deadline if decay_in_time else None,
-            report=_print_progress,
-        )
-    training.say_written(out, "DEPTHCAST_JEPA", record["steps_taken"], steps)
-
-
-def _print_progress(record: dict[str, Any]) -> None:
-    scores = {"loss": record["loss"], **(record["monitoring"] or {})}
-    names = ("loss", "corr", "corr_hit", "latent_std_mean", "effective_rank")
-    shown = "  ".join(f"{name} {scores[name]:.3f}" for name in names if scores.get(name) is not None)
-    print(f"step {record['steps_taken']}/{record['settings']['steps']}  {shown}", flush=True)
+    run.report(f"Training on {len(venues)} venues, and monitoring on {len(monitoring)}.")
+    settings = JepaSettings(steps=steps, batch=batch, seed=seed)
+    training.carry_out(
+        lambda: JepaTraining(venues, monitoring, settings, device, deadline), seed, run, "DEPTHCAST_JEPA"
+    )

@@ -1,17 +1,26 @@
 """What the training commands share."""
 
+import math
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
 from depthcast.cli.parsing import parse_size
 from depthcast.support.errors import InputError, OutputError
+from depthcast.support.guard import claim
 from depthcast.support.limits import MAX_IMAGE_SIDE_PX
+from depthcast.support.locks import locked
+
+if TYPE_CHECKING:
+    from depthcast.train.checkpoints import Run
+    from depthcast.train.loop import Training
 
 Captures = Annotated[list[Path] | None, Argument(help="Captures to train on.", show_default=False)]
 Steps = Annotated[int, Option(min=1, help="Steps in the whole run.")]
@@ -30,41 +39,40 @@ def training_size(text: str, least_px: int) -> tuple[int, int]:
     return size
 
 
-def check_resume_flags(resume: bool, overwrite: bool) -> None:
+def checked_run(out: Path, minutes: float | None, resume: bool, overwrite: bool, device: str = "cpu") -> "Run":
+    """All that can be refused before the work begins. The minutes count from here."""
+    deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
     if resume and overwrite:
         raise BadParameter("It excludes --overwrite.", param_hint="--resume")
 
+    from depthcast.support.torch_modes import require_torch
+    from depthcast.train.checkpoints import Run
 
-def check_output(out: Path, resume: bool, overwrite: bool) -> None:
-    from depthcast.support.atomic import write_bytes
-    from depthcast.train.checkpoints import checkpoint_path
-
-    checkpoint = checkpoint_path(out)
-    if resume and not checkpoint.is_file():
-        raise InputError(f"{checkpoint} does not exist, so there is nothing to resume. Leave out --resume.")
-    for path in (out, checkpoint):
-        if path.is_dir():
-            raise OutputError(f"{path} is a folder. Give --out the name of a file.")
-        if path.exists() and not (resume or overwrite):
+    require_torch(device, "Training")
+    run = Run(out, resume, lambda: time.monotonic() > deadline, partial(print, flush=True))
+    if resume and not run.checkpoint.is_file():
+        raise InputError(f"{run.checkpoint} does not exist, so there is nothing to resume. Leave out --resume.")
+    for path in (out, run.checkpoint):
+        if path.is_file() and not (resume or overwrite):
             raise OutputError(f"{path} already exists. Pass --resume to go on, or --overwrite to start again.")
-    if not out.exists():  # find an unwritable place now, not after the training
-        write_bytes(out, b"")
-        out.unlink()
+    for path in (out,) if resume else (out, run.checkpoint):
+        claim(path, resume or overwrite)
+    return run
 
 
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C, or a scheduler's SIGTERM, lets the step end and the files be saved."""
-    asked = threading.Event()
-    before = {number: signal.signal(number, lambda *_: asked.set()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def carry_out(prepare: Callable[[], "Training"], seed: int, run: "Run", variable: str) -> None:
+    """Once it is prepared, Ctrl-C or a scheduler's SIGTERM lets the step end and the files be saved."""
+    from depthcast.support.torch_modes import enough_gpu_memory
+    from depthcast.train.loop import train
 
-
-def say_written(out: Path, variable: str, steps_taken: int, steps: int) -> None:
-    print(f"Wrote {out}. To use it, set {variable} to that path.")
-    if steps_taken < steps:
-        print(f"Stopped at step {steps_taken} of {steps}. To go on, run the same command with --resume.")
+    with locked(run.out), enough_gpu_memory("Training", "Lower --batch or --size, or train on fewer venues."):
+        training, asked = prepare(), threading.Event()
+        before = {number: signal.signal(number, lambda *_: asked.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            taken = train(training, seed, replace(run, stop=lambda: asked.is_set() or run.stop()))
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+    print(f"Wrote {run.out}. To use it, set {variable} to that path.")
+    if taken < training.steps:
+        print(f"Stopped at step {taken} of {training.steps}. To go on, run the same command with --resume.")

@@ -15,7 +15,7 @@ from depthcast.captures.capture import Capture
 from depthcast.check.quick import capture_warnings
 from depthcast.export import clean_folder
 from depthcast.export.clean_frame import cleaned_frame
-from depthcast.methods.clean.model import load_clean_model
+from depthcast.methods.clean.model import CleanModel
 from depthcast.scene.scene import Scene, fit, load_scene
 from depthcast.support.errors import DepthcastError, InputError, unwritable
 from depthcast.support.guard import guarded
@@ -128,7 +128,7 @@ def _made_from(capture: Capture, job: Job) -> dict[str, Any]:
         "reader options": job.reader,
         "--every": job.every,
         "--max-error": str(job.max_error),
-        "the model": load_clean_model().sha256,
+        "the model": CleanModel.load().sha256,
     }
 
 

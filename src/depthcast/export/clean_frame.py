@@ -2,23 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 
 from depthcast.export.dataset import Entry, Files, frame_files
 from depthcast.export.images import as_bytes, png_bytes
-from depthcast.geometry.camera import Camera, centre, pixel_rays, resized_camera
+from depthcast.geometry.camera import centre
 from depthcast.geometry.frame import Frame
-from depthcast.geometry.normals import normals_of, steps_of
 from depthcast.geometry.photos import deskewed, photo_camera, without_skew
 from depthcast.geometry.sampling import even_sample
-from depthcast.geometry.view import capped_size
+from depthcast.methods.clean.normals import normal_map
 from depthcast.scene.scene import Scene
 from depthcast.support.threads import side_by_side
 
 NORMALS = "normals_from_pretrain"  # DN-Splatter looks for this name
 ERROR_UNIT = 1e-4
-_NORMAL_PIXELS = 256 * 192  # differences between finer pixels would be mostly noise
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ def cleaned_frame(
     mask = clean.observed & (depth_m > 0)
     (entry, files), normals_png, error_png, mask_png = side_by_side(
         lambda: frame_files(number, camera, photo_file or photo, depth_m),
-        lambda: png_bytes(_normal_map(clean.depth, camera)),
+        lambda: png_bytes(as_bytes((normal_map(clean.depth, camera) + 1) / 2)),
         lambda: png_bytes(np.ceil(error / ERROR_UNIT).clip(1, 65535).astype(np.uint16)),
         lambda: png_bytes(np.uint8(255) * mask),
     )
@@ -62,17 +59,3 @@ def cleaned_frame(
     rays = np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(camera.K).T
     points_m = (rays * depth_m[rows, columns, None]) @ camera.world_from_camera[:3, :3].T + centre(camera)
     return CleanedFrame(entry, files, points_m, photo[rows, columns])
-
-
-def _normal_map(depth_m: np.ndarray, camera: Camera) -> np.ndarray:
-    """uint8, in the camera's OpenCV axes and facing it, as Omnidata writes them."""
-    small = resized_camera(camera, *capped_size(camera, _NORMAL_PIXELS))
-    inverse = cv2.resize(1 / depth_m, (small.width, small.height), interpolation=cv2.INTER_LINEAR)
-    slopes = []
-    for axis in (1, 0):
-        before, after = (np.nan_to_num(steps / inverse, nan=1) for steps in steps_of(inverse, axis))
-        # The mean of the two steps, or beside a jump the smaller one.
-        smaller = np.where(np.abs(before) < np.abs(after), before, after)
-        slopes.append(np.where(np.abs(before - after) < 0.01, (before + after) / 2, smaller))
-    facing = -normals_of(small, pixel_rays(small), *slopes)
-    return cv2.resize(as_bytes((facing + 1) / 2), (camera.width, camera.height))

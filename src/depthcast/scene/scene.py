@@ -23,6 +23,7 @@ from depthcast.methods.prediction import Prediction
 from depthcast.methods.settings import checked_settings
 from depthcast.methods.table import DEFAULT, method_named
 from depthcast.scene.file import read_scene, read_state, write_state
+from depthcast.sensing.fitting import fit_noise
 from depthcast.splat.cuda import require_cuda
 from depthcast.splat.devices import Device
 from depthcast.splat.gaussians import Gaussians
@@ -146,8 +147,8 @@ class Scene:
         """Depth on the grid of the frame's photo: from its own depth if it has any, the photo, and the scene."""
         from depthcast.methods.clean.clean import cleaned
 
-        state = self._state
-        return cleaned(checked_frame(frame), state.predict, state.keyframes.views)
+        state, frame, views = self._state, checked_frame(frame), self._state.keyframes.views
+        return cleaned(frame, state.predict, views, fit_noise([view for view in views if view.sensor == frame.sensor]))
 
     @within_memory("The mesh")
     def mesh(self, faces: int | None = None, crop: ArrayLike | None = None) -> "Mesh":

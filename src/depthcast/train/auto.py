@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,13 @@ from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError, UnavailableError
 from depthcast.support.torch_modes import seeded
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
-from depthcast.train.auto_samples import PLANES, QUERIES, TARGET, WEIGHT, Recipe, make_samples
-from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng, weight_shape
+from depthcast.train.auto_episodes import QUERIES, Recipe
+from depthcast.train.auto_samples import PLANES, TARGET, WEIGHT, make_samples
+from depthcast.train.checkpoints import Run
+from depthcast.train.loop import Training, trapezoid
 from depthcast.train.muon import Muon
 
 _PLACE = {name: place for place, name in enumerate(FEATURES)}
-_WARM_UP_STEPS = 200
-_SAVE_EVERY_STEPS = 250
 
 
 @dataclass(frozen=True)
@@ -42,92 +42,71 @@ class AutoSettings:
     crop: int | None  # the side of the square that a sample is cut to
 
 
-def train_auto(
-    captures: Sequence[Path],
-    reader: dict[str, Any],
-    settings: AutoSettings,
-    out: Path,
-    *,
-    start: AutoModel | None = None,
-    device: str = "cpu",
-    resume: bool = False,
-    stop: Callable[[], bool] = lambda: False,
-    report: Callable[[str], None] = lambda _: None,
-) -> int:
-    """Write the model to `out`, and return the steps taken in all."""
-    record, checkpoint = _record(captures, reader, settings, start), checkpoint_path(out)
-    # Features are only ever appended, so a run from an earlier release goes on with those that it began with.
-    features = list(FEATURES)[: weight_shape(checkpoint, "stem.weight")[1] if resume else None]
-    with seeded(settings.seed):
-        network = AutoNetwork(features, settings.width)
-    if start is not None:
-        load_weights(network, start)
-    network.to(device=device, memory_format=torch.channels_last)
-    torch.set_flush_denormal(True)  # tiny gradients otherwise slow a CPU many times over
-    optimiser = Muon(network.parameters(), weight_decay=0.05)
-    step = load_checkpoint(checkpoint, network, optimiser, record) if resume else 0
+class AutoTraining(Training):
+    max_gradient_norm = 0.05
 
-    held_out = _held_out_rooms(settings)
-    episodes = [Recipe(FIRST_TRAINING_SEED + room, settings.size) for room in range(held_out + settings.generated)]
-    for number, path in enumerate(captures):
-        first = (settings.seed * len(captures) + number) * settings.episodes_a_capture
-        episodes += [Recipe(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
-    report(f"Making {QUERIES * len(episodes):,} samples.")
-    samples = _gather(episodes, device, out.parent)
-    monitored, samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
-    # A sample is drawn more often the more of it is a hole, which its features tell the network too.
-    chances = np.array([0.2 + min(sample[0, 0, _PLACE["unobserved_share"]].item(), 0.4) for sample in samples])
-    chances /= chances.sum()
-    tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
+    def __init__(
+        self,
+        captures: Sequence[Path],
+        reader: dict[str, Any],
+        settings: AutoSettings,
+        start: AutoModel | None,
+        device: str,
+        run: Run,
+    ) -> None:
+        """A model that starts from another gets rooms that are new to it, and inherits its venues."""
+        met = start.record["generated_seeds"][1] if start else 0
+        held_out = min(max(settings.generated // 25, 1), 80)
+        rooms = range(FIRST_TRAINING_SEED + met, FIRST_TRAINING_SEED + met + held_out + settings.generated)
+        self.settings, self.steps, self.is_new = settings, settings.steps, start is None
+        self.identity = asdict(settings) | {
+            "features": list(FEATURES),
+            "captures": [*(start.record["captures"] if start else []), *_venues(captures, reader)],
+            "generated_seeds": [FIRST_TRAINING_SEED, met + len(rooms)],
+            "start_sha256": start and start.sha256,
+        }
+        with seeded(settings.seed):
+            self.network: AutoNetwork = AutoNetwork(list(FEATURES), settings.width)
+        if start is not None:
+            load_weights(self.network, start)
+        self.network.to(device=device, memory_format=torch.channels_last)
+        self.optimiser = Muon(self.network.parameters(), weight_decay=0.05)
 
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        while step < settings.steps:
-            rate = min((step + 1) / min(_WARM_UP_STEPS, settings.steps / 4), 1, 1.5 * (1 - step / settings.steps))
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
-            batch = _batch(samples, chances, settings, step)
-            optimiser.zero_grad()
-            # Neighbouring pixels teach much the same, so only a quarter are scored.
-            scored = (..., slice(step % 2, None, 2), slice(step // 2 % 2, None, 2))
-            (maps, logits), batch = _run(network, batch, scored), batch[scored]
-            tutoring = 0 if start else max(1 - 3 * step / settings.steps, 0)
-            loss = _loss(maps, batch, tails)
-            (loss + 0.002 * tutoring * _choice_loss(logits, batch) if tutoring else loss).backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 0.05)
-            optimiser.step()
-            step += 1
-            stopping = stop()
-            if stopping or step % _SAVE_EVERY_STEPS == 0 or step == settings.steps:
-                scores = _scores(network, monitored, settings.batch)
-                if not math.isfinite(scores["absrel"]):
-                    raise InputError("Training diverged, and the last good model was kept. Lower --learning-rate.")
-                report(f"step {step}/{settings.steps}  " + "  ".join(f"{k} {v:.4f}" for k, v in scores.items()))
-                save_checkpoint(checkpoint, network, optimiser, step, record)
-                write_bytes(out, export_onnx(network, record | {"steps_taken": step, "monitoring": scores}))
-            if stopping:
-                break
-    return step
+        episodes = [Recipe(room, settings.size) for room in rooms]
+        for number, path in enumerate(captures):
+            first = (settings.seed * len(captures) + number) * settings.episodes_a_capture
+            episodes += [Recipe(first + n, settings.size, path, reader) for n in range(settings.episodes_a_capture)]
+        run.report(f"Making {QUERIES * len(episodes):,} samples.")
+        samples = _gather(episodes, device, run.out.parent)
+        self.monitored, self.samples = samples[: QUERIES * held_out], samples[QUERIES * held_out :]
+        # A sample is drawn more often the more of it is a hole, which its features tell the network too.
+        chances = 0.2 + self.samples[:, 0, 0, _PLACE["unobserved_share"]].cpu().double().clamp(max=0.4).numpy()
+        self.chances = chances / chances.sum()
+        self.tails = torch.tensor([(1 - level) / 2 for level in LEVELS * 2], device=device)[:, None, None]
+
+    def learning_rate(self, step: int) -> float:
+        return self.settings.learning_rate * trapezoid(step, self.steps, warm_up_steps=200, decaying_share=2 / 3)
+
+    def loss(self, step: int, rng: np.random.Generator) -> torch.Tensor:
+        batch = _batch(self.samples, self.chances, self.settings, rng)
+        # Neighbouring pixels teach much the same, so only a quarter are scored.
+        scored = (..., slice(step % 2, None, 2), slice(step // 2 % 2, None, 2))
+        (maps, logits), batch = _run(self.network, batch, scored), batch[scored]
+        loss, tutoring = _loss(maps, batch, self.tails), self.is_new * max(1 - 3 * step / self.steps, 0)
+        return loss + 0.002 * tutoring * _choice_loss(logits, batch) if tutoring else loss
+
+    def save(self, run: Run, step: int, loss: float | None) -> dict[str, float]:
+        scores = _scores(self.network, self.monitored, self.settings.batch)
+        write_bytes(run.out, export_onnx(self.network, {**self.identity, "steps_taken": step, "monitoring": scores}))
+        return scores
 
 
-def _held_out_rooms(settings: AutoSettings) -> int:
-    return min(max(settings.generated // 25, 1), 80)
-
-
-def _record(captures: Sequence[Path], reader: dict[str, Any], settings: AutoSettings, start: AutoModel | None) -> Any:
-    """What the model was made from. A model inherits the venues of the one that it starts from."""
-    venues, rooms = [], _held_out_rooms(settings) + settings.generated
+def _venues(captures: Sequence[Path], reader: dict[str, Any]) -> Iterator[str]:
     for path in captures:
         capture = load(path, **reader)
         if capture.has_depth.sum() < 2:
             raise InputError(f"{path} has fewer than 2 frames with depth. Leave it out of the training.")
-        venues += [name for name in (capture.venue, path.resolve().name) if name]
-    if start is not None:
-        venues, rooms = [*start.record["captures"], *venues], max(rooms, start.record["generated_seeds"][1])
-    origin = {
-        "captures": venues,
-        "generated_seeds": [FIRST_TRAINING_SEED, rooms],
-        "start_sha256": start and start.sha256,
-    }
-    return asdict(settings) | origin
+        yield from filter(None, (capture.venue, path.resolve().name))
 
 
 def _gather(recipes: Sequence[Recipe], device: str, folder: Path) -> torch.Tensor:
@@ -150,9 +129,10 @@ def _gather(recipes: Sequence[Recipe], device: str, folder: Path) -> torch.Tenso
     return samples
 
 
-def _batch(samples: torch.Tensor, chances: np.ndarray, settings: AutoSettings, step: int) -> torch.Tensor:
+def _batch(
+    samples: torch.Tensor, chances: np.ndarray, settings: AutoSettings, rng: np.random.Generator
+) -> torch.Tensor:
     """(B, PLANES, H, W). Mostly upright, but phones also store their frames on their side or upside down."""
-    rng = step_rng(settings.seed, step)
     if settings.crop and rng.random() < 0.4 and not (samples.shape[1] % 64 or samples.shape[2] % 64):
         samples = samples[:, ::2, ::2]  # a crop then spans whole holes
     height, width = (min(settings.crop or side, side) for side in samples.shape[1:3])
@@ -178,7 +158,7 @@ def _widened(samples: torch.Tensor) -> torch.Tensor:
 
 def _run(network: AutoNetwork, batch: torch.Tensor, scored: Any = ...) -> tuple[torch.Tensor, torch.Tensor]:
     with torch.autocast(batch.device.type, torch.bfloat16, enabled=batch.is_cuda):
-        return network.maps_and_logits(batch[:, : len(network.features)].to(torch.float32), scored)
+        return network.maps_and_logits(batch[:, :TARGET].float(), scored)
 
 
 def _relative_error(maps: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
@@ -201,7 +181,7 @@ def _loss(maps: torch.Tensor, batch: torch.Tensor, tails: torch.Tensor) -> torch
     # An error that was bound to be large counts a little less, or holes would drown the measured surfaces.
     focus = (0.03 / (predicted.detach() + 0.01)) ** 0.25
     return _mean(
-        focus * error + 0.004 * likelihood + pinball * (0.04 + 0.004 / (predicted.detach() + 0.003)),
+        focus * error + 0.006 * likelihood + pinball * (0.04 + 0.004 / (predicted.detach() + 0.003)),
         batch[:, WEIGHT].float(),
     )
 

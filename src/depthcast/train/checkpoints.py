@@ -1,11 +1,10 @@
-"""What every training loop needs: random numbers, and checkpoints that resume exactly."""
+"""A training run's files, and checkpoints that resume exactly."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from depthcast.support.errors import InputError
 from depthcast.support.tensor_files import TensorFormat
@@ -13,13 +12,18 @@ from depthcast.support.tensor_files import TensorFormat
 _FORMAT = TensorFormat("training checkpoint", 1, 4 * 2**30, "Start again with --overwrite, or choose another --out.")
 
 
-def checkpoint_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.checkpoint")
+@dataclass(frozen=True)
+class Run:
+    """Where a training run writes, and when it stops."""
 
+    out: Path
+    resume: bool = False
+    stop: Callable[[], bool] = lambda: False
+    report: Callable[[str], None] = lambda _: None
 
-def step_rng(seed: int, step: int) -> np.random.Generator:
-    """One step's random numbers. They depend on no earlier step, so a checkpoint needs no generator state."""
-    return np.random.default_rng([seed, step])
+    @property
+    def checkpoint(self) -> Path:
+        return self.out.with_name(f"{self.out.name}.checkpoint")
 
 
 def save_checkpoint(path: Path, model: Any, optimiser: Any, step: int, settings: Mapping[str, Any]) -> None:
@@ -28,12 +32,6 @@ def save_checkpoint(path: Path, model: Any, optimiser: Any, step: int, settings:
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
     _FORMAT.write(path, tensors, {"step": step, "settings": settings})
-
-
-def weight_shape(path: Path, name: str) -> tuple[int, ...]:
-    if (weight := _FORMAT.read(path)[0].get(f"model/{name}")) is None:
-        raise _FORMAT.damaged(path)
-    return tuple(weight.shape)
 
 
 def load_checkpoint(path: Path, model: Any, optimiser: Any, settings: Mapping[str, Any]) -> int:

@@ -1,9 +1,6 @@
 """Training `clean`'s network. Each round of steps has fresh generated photos, so no data set is stored."""
 
-import math
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +8,19 @@ import torch
 from torch.nn import functional
 
 from depthcast.methods.clean.features import CELL_FEATURES, PIXEL_FEATURES
-from depthcast.methods.clean.model import FORMAT_VERSION, MULTIPLE_PX
+from depthcast.methods.clean.model import MULTIPLE_PX, CleanModel
 from depthcast.methods.clean.network import CleanNetwork
 from depthcast.support.atomic import write_bytes
-from depthcast.support.errors import InputError
 from depthcast.support.networks import model_file
 from depthcast.support.torch_modes import seeded
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
-from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
+from depthcast.train.checkpoints import Run
 from depthcast.train.clean_samples import SIDE_PX, sample
+from depthcast.train.loop import Training, trapezoid
 from depthcast.train.muon import Muon
 
 _CROP_PX = 80
 _STEPS_A_ROUND = 1000
-_WARM_UP_STEPS = 100
 _SPAN = list(CELL_FEATURES).index("span")
 Batch = tuple[torch.Tensor, ...]  # as `sample` gives them, with a leading axis
 
@@ -38,43 +34,31 @@ class CleanSettings:
     seed: int
 
 
-def train_clean(
-    settings: CleanSettings,
-    out: Path,
-    *,
-    resume: bool = False,
-    stop: Callable[[], bool] = lambda: False,
-    report: Callable[[str], None] = lambda _: None,
-) -> int:
-    """Write the model to `out`, and return the steps taken in all."""
-    with seeded(settings.seed):
-        network = CleanNetwork().to(memory_format=torch.channels_last)
-    torch.set_flush_denormal(True)  # tiny gradients otherwise slow a CPU many times over
-    optimiser = Muon(network.parameters(), weight_decay=0.02)
-    step = load_checkpoint(checkpoint_path(out), network, optimiser, asdict(settings)) if resume else 0
-    stopping = False
-    while step < settings.steps and not stopping:
-        rounds_done, losses = step // _STEPS_A_ROUND, []
-        first_seed = FIRST_TRAINING_SEED + rounds_done * settings.photos_a_round
-        samples = [_channels_last(sample(first_seed + number)) for number in range(settings.photos_a_round)]
-        while step < min((rounds_done + 1) * _STEPS_A_ROUND, settings.steps) and not stopping:
-            rate = min((step + 1) / _WARM_UP_STEPS, 1, 1.3 * (1 - step / settings.steps))
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * rate
-            optimiser.zero_grad()
-            loss = _loss(network, _batch(samples, settings.batch, step_rng(settings.seed, step)))
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
-            losses.append(loss.item())
-            step, stopping = step + 1, stop()
-        del samples
-        if not math.isfinite(sum(losses)):
-            raise InputError("Training diverged, and the last good model was kept. Lower --learning-rate.")
-        report(f"step {step}/{settings.steps}  loss {np.mean(losses):.4f}")
-        save_checkpoint(checkpoint_path(out), network, optimiser, step, asdict(settings))
-        seeds = [FIRST_TRAINING_SEED, (rounds_done + 1) * settings.photos_a_round]
-        write_bytes(out, _exported(network, asdict(settings) | {"steps_taken": step, "generated_seeds": seeds}))
-    return step
+class CleanTraining(Training):
+    def __init__(self, settings: CleanSettings) -> None:
+        self.settings, self.steps, self.identity = settings, settings.steps, asdict(settings)
+        with seeded(settings.seed):
+            self.network: CleanNetwork = CleanNetwork().to(memory_format=torch.channels_last)
+        self.optimiser = Muon(self.network.parameters(), weight_decay=0.02)
+        self._seeds, self._samples = range(0), list[list[np.ndarray]]()
+
+    def learning_rate(self, step: int) -> float:
+        return self.settings.learning_rate * trapezoid(step, self.steps, warm_up_steps=100, decaying_share=1 / 1.3)
+
+    def loss(self, step: int, rng: np.random.Generator) -> torch.Tensor:
+        if self._seeds != (seeds := self._seeds_at(step)):
+            self._seeds, self._samples = seeds, []  # the last round's memory is freed first
+            self._samples = [_channels_last(sample(seed)) for seed in seeds]
+        return _loss(self.network, _batch(self._samples, self.settings.batch, rng))
+
+    def save(self, run: Run, step: int, loss: float | None) -> dict[str, float]:
+        seeds = [FIRST_TRAINING_SEED, self._seeds_at(step - 1).stop - FIRST_TRAINING_SEED]
+        write_bytes(run.out, _exported(self.network, {**self.identity, "steps_taken": step, "generated_seeds": seeds}))
+        return {}
+
+    def _seeds_at(self, step: int) -> range:
+        first = FIRST_TRAINING_SEED + step // _STEPS_A_ROUND * self.settings.photos_a_round
+        return range(first, first + self.settings.photos_a_round)
 
 
 def _exported(network: CleanNetwork, record: dict[str, Any]) -> bytes:
@@ -86,7 +70,7 @@ def _exported(network: CleanNetwork, record: dict[str, Any]) -> bytes:
     }
     takes = {"pixel_features": list(PIXEL_FEATURES), "cell_features": list(CELL_FEATURES)}
     return model_file(
-        copy.eval(), inputs, ["surfaces", "log_odds"], {"format_version": FORMAT_VERSION} | takes | record
+        copy.eval(), inputs, ["surfaces", "log_odds"], {"format_version": CleanModel.format_version} | takes | record
     )
 
 

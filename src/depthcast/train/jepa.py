@@ -3,9 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,15 @@ import torch
 from depthcast.methods.published.jepa import save_jepa
 from depthcast.methods.published.jepa_network import JepaNetwork, jepa_loss
 from depthcast.support.errors import InputError
-from depthcast.support.torch_modes import changed, enough_gpu_memory, seeded
-from depthcast.train.checkpoints import checkpoint_path, load_checkpoint, save_checkpoint, step_rng
+from depthcast.support.torch_modes import seeded
+from depthcast.train.checkpoints import Run
 from depthcast.train.jepa_batches import FrameStore, quality
 from depthcast.train.jepa_venues import Venue, draw_samples
+from depthcast.train.loop import Training
 from depthcast.version import __version__
 
-_STEPS_A_ROUND = {"cpu": 1, "cuda": 50}  # the host waits for the device, and looks at the clock, once a round
 _MONITOR_SAMPLES = {"cpu": 16, "cuda": 128}
-_SAVE_EVERY_S = {"cpu": 120.0, "cuda": 30.0}
-_MAX_GRADIENT_NORM = 1.0
+_SHOWN = ("corr", "corr_hit", "latent_std_mean", "effective_rank")
 
 
 @dataclass(frozen=True)
@@ -38,97 +36,55 @@ class JepaSettings:
     width: int = 128
 
 
-def train_jepa(
-    training: Sequence[Venue],
-    monitoring: Sequence[Venue],
-    out: Path,
-    settings: JepaSettings,
-    *,
-    device: str = "cpu",
-    resume: bool = False,
-    stop: Callable[[], bool] = lambda: False,
-    deadline: float | None = None,
-    report: Callable[[dict[str, Any]], None] = lambda record: None,
-) -> dict[str, Any]:
-    """Train until the last step or until `stop()`, and return the model's record.
+class JepaTraining(Training):
+    def __init__(
+        self,
+        training: Sequence[Venue],
+        monitoring: Sequence[Venue],
+        settings: JepaSettings,
+        device: str = "cpu",
+        deadline: float | None = None,
+    ) -> None:
+        """With a `deadline` by `time.monotonic`, the rate decays by the clock wherever that is ahead of the steps."""
+        _require_disjoint(training, monitoring)
+        self.settings, self.steps, self.deadline = settings, settings.steps, deadline
+        frames = {"size": training[0].depth_m.shape[:0:-1], "training_frames": _digest(training)}
+        self.identity = asdict(settings) | frames
+        self.record: dict[str, Any] = {
+            "depthcast": __version__,
+            "device": device,
+            "settings": self.identity,
+            "decayed_by_clock": deadline is not None,
+            "training_venues": [{"id": venue.id, "scan": venue.scan} for venue in training],
+            "monitoring_venues": [{"id": venue.id, "scan": venue.scan} for venue in monitoring],
+        }
+        with seeded(settings.seed):
+            self.network: JepaNetwork = JepaNetwork(settings.channels, settings.width)
+        self.network.to(device, memory_format=torch.channels_last)
+        trained = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.AdamW(trained, settings.learning_rate, fused=device == "cuda")
+        self.store, self.held_out = FrameStore(training, device), FrameStore(monitoring, device) if monitoring else None
+        self.started = time.monotonic()
 
-    The model and its checkpoint are saved, and `report` is given the record, at intervals and at the end. With a
-    `deadline` (by `time.monotonic`), the learning rate decays by the clock wherever that is ahead of the steps.
-    """
-    _require_disjoint(training, monitoring)
-    shared = asdict(settings) | {"size": training[0].depth_m.shape[:0:-1], "training_frames": _digest(training)}
-    record: dict[str, Any] = {
-        "depthcast": __version__,
-        "device": device,
-        "settings": shared,
-        "decayed_by_clock": deadline is not None,
-        "training_venues": [{"id": venue.id, "scan": venue.scan} for venue in training],
-        "monitoring_venues": [{"id": venue.id, "scan": venue.scan} for venue in monitoring],
-    }
-    cure = "Lower --batch or --size, or train on fewer venues."
-    with enough_gpu_memory("Training H-JEPA", cure), changed(torch.backends.cudnn, "benchmark", True):
-        network, optimiser = _new_network(settings, device)
-        step = load_checkpoint(checkpoint_path(out), network, optimiser, shared) if resume else 0
-        store, held_out = FrameStore(training, device), FrameStore(monitoring, device) if monitoring else None
-        started = saved = time.monotonic()
-        losses: list[float] = []
-        while True:
-            steps = range(step, min(step + _STEPS_A_ROUND[device], settings.steps))
-            by_clock = 0.0 if deadline is None else (time.monotonic() - started) / max(deadline - started, 1e-9)
-            losses += _take_steps(network, optimiser, store, settings, steps, by_clock)
-            step = steps.stop
-            last = step == settings.steps or stop()
-            if last or time.monotonic() - saved > _SAVE_EVERY_S[device]:
-                save_checkpoint(checkpoint_path(out), network, optimiser, step, shared)
-                record["steps_taken"], record["loss"] = step, float(np.mean(losses[-100:])) if losses else None
-                record["monitoring"] = quality(network, held_out, _MONITOR_SAMPLES[device]) if held_out else None
-                save_jepa(out, network, record)
-                report(record)
-                saved = time.monotonic()
-            if last:
-                return record
+    def learning_rate(self, step: int) -> float:
+        progress = step / self.steps
+        if self.deadline is not None:
+            progress = max(progress, (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-9))
+        return self.settings.learning_rate * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
+    def loss(self, step: int, rng: np.random.Generator) -> torch.Tensor:
+        drawn, device = torch.from_numpy(draw_samples(self.store.lengths, self.settings.batch, rng)), self.store.device
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            outcome = self.network(*self.store.batch(drawn.to(device, non_blocking=True)))
+        return jepa_loss(outcome)
 
-def _new_network(settings: JepaSettings, device: str) -> tuple[JepaNetwork, torch.optim.Optimizer]:
-    with seeded(settings.seed):
-        network = JepaNetwork(settings.channels, settings.width)
-    network.to(device, memory_format=torch.channels_last)
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    return network, torch.optim.AdamW(trained, settings.learning_rate, fused=device == "cuda")
+    def after_step(self) -> None:
+        self.network.update_target()
 
-
-def _take_steps(
-    network: JepaNetwork,
-    optimiser: torch.optim.Optimizer,
-    store: FrameStore,
-    settings: JepaSettings,
-    steps: range,
-    least_progress: float,
-) -> list[float]:
-    """Queue the steps without waiting for the device, then wait once for their losses."""
-    if not steps:
-        return []
-    drawn = np.stack([draw_samples(store.lengths, settings.batch, step_rng(settings.seed, step)) for step in steps])
-    group, queued = optimiser.param_groups[0], []
-    for step, samples in zip(steps, torch.from_numpy(drawn).to(store.device), strict=True):
-        progress = min(max(step / settings.steps, least_progress), 1.0)
-        group["lr"] = settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-        with torch.autocast(store.device, torch.bfloat16, enabled=store.device == "cuda"):
-            outcome = network(*store.batch(samples))
-        loss = jepa_loss(outcome)
-        optimiser.zero_grad()
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(group["params"], _MAX_GRADIENT_NORM)
-        optimiser.step()
-        network.update_target()
-        queued.append(torch.stack([loss.detach(), norm]))
-    results = torch.stack(queued).cpu().numpy()
-    if not np.isfinite(results).all():
-        raise InputError(
-            f"H-JEPA's loss or gradient was not finite by step {steps.stop}; the files last saved are untouched. "
-            "Run `depthcast check` on the captures, or try another --seed."
-        )
-    return results[:, 0].tolist()
+    def save(self, run: Run, step: int, loss: float | None) -> dict[str, float | None]:
+        scores = self.held_out and quality(self.network, self.held_out, _MONITOR_SAMPLES[self.store.device])
+        save_jepa(run.out, self.network, self.record | {"steps_taken": step, "loss": loss, "monitoring": scores})
+        return {name: scores[name] for name in _SHOWN} if scores else {}
 
 
 def _require_disjoint(training: Sequence[Venue], monitoring: Sequence[Venue]) -> None:

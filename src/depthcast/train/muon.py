@@ -10,6 +10,7 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, parameters: Iterable[torch.nn.Parameter], weight_decay: float) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        torch.set_flush_denormal(True)  # tiny gradients otherwise slow a CPU many times over
 
     @torch.no_grad()
     def step(self) -> None:

@@ -1,8 +1,8 @@
 """Several dense candidates for a query's depth, among which the network chooses."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +12,10 @@ from depthcast.geometry.fill import harmonic_fill, nearest_of
 from depthcast.geometry.normals import steps_of
 from depthcast.methods.auto import consensus as vote
 from depthcast.methods.auto.consensus import SourceViews
-from depthcast.methods.auto.planes import Planes, find_planes
-from depthcast.methods.auto.surfels import Surfels, smoothed
+from depthcast.methods.auto.planes import Planes
+from depthcast.methods.auto.sources import Sources
+from depthcast.methods.auto.surfels import smoothed
+from depthcast.sensing.noise import Noises
 from depthcast.support.threads import side_by_side
 
 MEASURED = ("even", "heaviest", "front", "back")  # depths that a view measured on the ray
@@ -27,42 +29,33 @@ class Candidates:
     """(H, W) maps at one query. Depths are inverse, unless their name says metres."""
 
     views: SourceViews
-    typical_m: tuple[float, float, float]  # `typical_depths_m` of the views
     rays: np.ndarray
     votes: np.ndarray  # the planes of the consensus
     base: np.ndarray  # the consensus, with its holes filled by the median of three fills
     others: dict[str, np.ndarray]  # by the names in CANDIDATES
     observed: np.ndarray
-    planes: Planes
     on_plane: np.ndarray
     plane_gap_px: np.ndarray
     enclosed: np.ndarray  # where the ray meets a floor or a wall within range
 
 
-def typical_depths_m(sources: Sequence[Surfels]) -> tuple[float, float, float]:
-    """The 1st, 50th and 99th percentile of what the views measured."""
-    depths_m = np.concatenate([source.points_m[:, 2] for source in sources])
-    depths_m = depths_m if len(depths_m) else np.concatenate([s.view.depth_m[s.view.depth_m > 0] for s in sources])
-    nearest_m, median_m, farthest_m = np.quantile(depths_m, [0.01, 0.5, 0.99]).tolist()
-    return nearest_m, median_m, farthest_m
-
-
-def candidates_at(sources: Sequence[Surfels], query: Camera) -> Candidates:
-    nearest_m, scale_m, farthest_m = typical_m = typical_depths_m(sources)
-    views = SourceViews(sources, query, scale_m)
+def candidates_at(sources: Sources, noises: Noises, query: Camera) -> Candidates:
+    views, scale_m = SourceViews(sources, noises, query), sources.typical_m
     votes = views.consensus()
     agreed = votes[vote.AGREED]
     observed = (agreed > 0) & (votes[vote.AGAINST] < 0.75)
     rays = _rays(query.K.tobytes(), query.width, query.height)
 
-    harmonic, sloped, planes, background = side_by_side(
+    def sloped_and_continued() -> tuple[Any, ...]:
+        sloped = _sloped(agreed, observed, scale_m)
+        return sloped, *_continued(sources.planes, query, rays, agreed, observed, sloped)
+
+    (sloped, (nearest, hull, corner), on_plane, plane_gap_px), harmonic, background = side_by_side(
+        sloped_and_continued,
         lambda: _harmonic(agreed, observed, scale_m),
-        lambda: _sloped(agreed, observed, scale_m),
-        lambda: find_planes(sources, query),
         lambda: _background(agreed, observed, scale_m),
     )
-    (nearest, hull, corner), on_plane, plane_gap_px = _continued(planes, rays, agreed, observed, sloped)
-    limits = np.float32(0.6 / farthest_m), np.float32(max(3 / nearest_m, agreed.max()))
+    limits = np.float32(0.6 / sources.farthest_m), np.float32(max(3 / sources.nearest_m, agreed.max()))
     enclosed = hull > limits[0]
     sloped, nearest, hull, corner = (np.clip(fill, *limits) for fill in (sloped, nearest, hull, corner))
     sloped = np.where(observed, agreed, sloped)
@@ -73,7 +66,7 @@ def candidates_at(sources: Sequence[Surfels], query: Camera) -> Candidates:
     others = dict(
         zip(CANDIDATES, (*measured, *beside, harmonic, background, sloped, nearest, hull, corner), strict=True)
     )
-    return Candidates(views, typical_m, rays, votes, base, others, observed, planes, on_plane, plane_gap_px, enclosed)
+    return Candidates(views, rays, votes, base, others, observed, on_plane, plane_gap_px, enclosed)
 
 
 @lru_cache(maxsize=4)
@@ -99,7 +92,7 @@ def _harmonic(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.nd
     """A membrane over each hole."""
     if not observed.any():
         return np.full_like(agreed, 1 / scale_m)
-    return harmonic_fill(agreed, observed, 1e-3).astype(np.float32)
+    return harmonic_fill(agreed, observed, 1e-2).astype(np.float32)
 
 
 def _background(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndarray:
@@ -128,16 +121,17 @@ def _sloped(agreed: np.ndarray, observed: np.ndarray, scale_m: float) -> np.ndar
 
 
 def _continued(
-    planes: Planes, rays: np.ndarray, agreed: np.ndarray, observed: np.ndarray, fallback: np.ndarray
+    planes: Planes, query: Camera, rays: np.ndarray, agreed: np.ndarray, observed: np.ndarray, fallback: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """Three fills from planes, the pixels that lie on a plane, and each pixel's gap to those.
 
     The fills: the plane seen nearest in the image; the room enclosed by the planes with nothing behind them in any
     view; and the corner enclosed by those that hide nothing in this one.
     """
-    if not len(planes.shares):
+    faces, coefficients = planes.facing(query)
+    if not faces.any():
         return [fallback] * 3, np.zeros(agreed.shape, bool), np.full(agreed.shape, 400, np.float32)
-    a, b, c = planes.coefficients.T[..., None, None]
+    (a, b, c), bounding = coefficients.T[..., None, None], planes.bounding[faces]
     inverses = a * rays[0] + b * rays[1] + c
     labels = np.full(agreed.shape, -1, np.float32)
     for label in reversed(range(len(inverses))):  # a larger plane takes what two share
@@ -148,8 +142,8 @@ def _continued(
     nearest = (
         np.take_along_axis(inverses, labels.ravel()[sources_of].astype(int)[None], 0)[0] if on_plane.any() else fallback
     )
-    hull = inverses[planes.bounding].max(0) if planes.bounding.any() else fallback
+    hull = inverses[bounding].max(0) if bounding.any() else fallback
     hiding = (inverses[:, ::4, ::4] > 1.12 * agreed[::4, ::4]) & observed[::4, ::4]
-    open_planes = (hiding.sum((1, 2)) <= 0.04 * observed[::4, ::4].sum()) & (planes.shares > 0.02)
+    open_planes = (hiding.sum((1, 2)) <= 0.04 * observed[::4, ::4].sum()) & (planes.shares[faces] > 0.02)
     corner = inverses[open_planes].max(0) if open_planes.any() else fallback
     return [nearest, hull, np.where(corner > 0.4 * fallback, corner, fallback)], on_plane, gap_px

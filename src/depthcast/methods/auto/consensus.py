@@ -5,15 +5,16 @@ and contradicted by those that saw through it. The nearest proposal with more su
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from depthcast.geometry.camera import Camera, camera_distance, pixel_transfer
-from depthcast.geometry.visibility import SAME_SURFACE, DepthImages, depth_ratio, measured_m, projected
-from depthcast.methods.auto.surfels import DEPTH, LEAST_DEPTH, Surfels, in_whole_vectors
+from depthcast.geometry.visibility import DepthImages, depth_ratio, measured_m, projected
+from depthcast.methods.auto.sources import Sources
+from depthcast.methods.auto.surfels import DEPTH, LEAST_DEPTH, in_whole_vectors
 from depthcast.methods.auto.warp import WEIGHT, WEIGHTED_INVERSE, WEIGHTED_QUALITY, warp
+from depthcast.sensing.noise import Noises
 from depthcast.support.compiling import inlined, kernel, lean_kernel
 from depthcast.support.threads import parallel_map
 from depthcast.support.vector import LANES, lane_bits, lane_numbers, load, spread, store, where
@@ -27,29 +28,33 @@ AGREEING, PROPOSING, SPREAD, CLOSENESS, QUALITY, RANGE, AGAINST, FRONT_AGAINST, 
 # What each view brings to the vote on eight rays. Its say is what it counts for against a point that it sees through.
 _PROPOSAL, _QUALITY, _RANGE, _SAY, _WEIGHT, _ROWS = (LANES * row for row in range(6))
 _BAND_ROWS = 16
-_0, _1, _SAME = np.float32(0), np.float32(1), np.float32(SAME_SURFACE)
+_SLACKS = (0.04, 0.1)  # real errors have long tails, so even a fine sensor gets the first
+_0, _1 = np.float32(0), np.float32(1)
 
 
 class SourceViews:
-    """Views, as seen from one query."""
+    """Views, as seen from one query. `noise` is that of the nearest one's sensor."""
 
-    def __init__(self, sources: Sequence[Surfels], query: Camera, scale_m: float) -> None:
-        self.sources, self.query = sources, query
-        cameras = [source.view.camera for source in sources]
-        self.distances = np.array([camera_distance(query, camera, scale_m) for camera in cameras], np.float32)
-        self.images = DepthImages.of(cameras, [source.bounds_m for source in sources], query)
+    def __init__(self, sources: Sources, noises: Noises, query: Camera) -> None:
+        self.sources, self.query, self.images = sources, query, sources.images_from(query)
+        self.distances = np.array([camera_distance(query, c, sources.typical_m) for c in sources.cameras], np.float32)
+        self.noise = noise = noises[sources.surfels[self.distances.argmin()].view.sensor]
+        slack = noise.slack_m(sources.typical_m, sources.typical_m, slope=1) / sources.typical_m
+        self.slack = np.float32(np.clip(slack, *_SLACKS))  # as a share of depth, within which a surface is the same
 
     def consensus(self) -> np.ndarray:
         """(PLANES, H, W). A view weighs less the farther it is from the query, and from the point."""
-        query, shape = self.query, (self.query.height, in_whole_vectors(self.query.width))
-        warps, planes = np.empty((len(self.sources), 3, *shape), np.float32), np.zeros((PLANES, *shape), np.float32)
+        query, count, shape = self.query, len(self.distances), (self.query.height, in_whole_vectors(self.query.width))
+        warps, planes = np.empty((count, 3, *shape), np.float32), np.zeros((PLANES, *shape), np.float32)
         parallel_map(
             lambda each: warp(each[0], pixel_transfer(query, each[0].view.camera), query, each[1]),
-            zip(self.sources, warps, strict=True),
+            zip(self.sources.surfels, warps, strict=True),
         )
         closeness = (0.02 / (0.02 + self.distances)) ** 1.5
         parallel_map(
-            lambda top: _vote(warps, self.images, closeness, top, np.empty((len(warps), _ROWS), np.float32), planes),
+            lambda top: _vote(
+                warps, self.images, closeness, self.slack, top, np.empty((count, _ROWS), np.float32), planes
+            ),
             range(0, query.height, _BAND_ROWS),
         )
         return np.ascontiguousarray(planes[..., : query.width])
@@ -57,7 +62,7 @@ class SourceViews:
     def color(self, votes: np.ndarray) -> np.ndarray:
         """(H, W, 3), from the heaviest view that agrees. It is NaN where there is none, or that view has no colour."""
         color = np.full((*votes.shape[1:], 3), np.nan, np.float32)
-        for index, source in enumerate(self.sources):
+        for index, source in enumerate(self.sources.surfels):
             if source.view.color is not None:
                 _paint(votes, index, self.images.transfers[index], source.view.color, color)
         return color
@@ -67,13 +72,19 @@ class SourceViews:
         padded = np.zeros((len(inverse), in_whole_vectors(self.query.width)), np.float32)
         shares = np.zeros((3, *padded.shape), np.float32)
         np.multiply(inverse, asked, out=padded[:, : self.query.width])
-        _count_visibility(self.images, padded, shares)
-        return shares[..., : self.query.width] / np.float32(len(self.sources))
+        _count_visibility(self.images, self.slack, padded, shares)
+        return shares[..., : self.query.width] / np.float32(len(self.distances))
 
 
 @lean_kernel
 def _vote(
-    warps: np.ndarray, images: DepthImages, closeness: np.ndarray, top: int, ballots: np.ndarray, planes: np.ndarray
+    warps: np.ndarray,
+    images: DepthImages,
+    closeness: np.ndarray,
+    slack: Any,
+    top: int,
+    ballots: np.ndarray,
+    planes: np.ndarray,
 ) -> None:
     plane, zero = planes[0].size, spread(_0)
     for row in range(top, min(top + _BAND_ROWS, planes.shape[1])):
@@ -101,7 +112,7 @@ def _vote(
                 store(ballots, view * _ROWS + _SAY, say)
                 store(ballots, view * _ROWS + _WEIGHT, weight)
                 heaviest, most = where(weight > most, proposal, heaviest), max(weight, most)
-            winner, against, front_against = _first_that_stands(ballots, images, x, y, front)
+            winner, against, front_against = _first_that_stands(ballots, images, slack, x, y, front)
             for index, value in (
                 (HEAVIEST, heaviest),
                 (FRONT, front),
@@ -111,11 +122,13 @@ def _vote(
                 (FRONT_AGAINST, front_against),
             ):
                 store(planes, index * plane + at, proposed * value)
-            _store_agreement(ballots, closeness, winner, planes, at)
+            _store_agreement(ballots, closeness, slack, winner, planes, at)
 
 
 @inlined
-def _first_that_stands(ballots: np.ndarray, images: DepthImages, x: Any, y: Any, front: Any) -> tuple[Any, Any, Any]:
+def _first_that_stands(
+    ballots: np.ndarray, images: DepthImages, slack: Any, x: Any, y: Any, front: Any
+) -> tuple[Any, Any, Any]:
     """Walk the proposals from front to back. Returns the winner, and the share against it and against the first."""
     winner, proposal, least_against, front_against = front, front, spread(np.float32(2)), spread(-_1)
     walking = front > _0
@@ -124,16 +137,16 @@ def _first_that_stands(ballots: np.ndarray, images: DepthImages, x: Any, y: Any,
         for view in range(len(ballots)):
             own, weight = load(ballots, view * _ROWS + _PROPOSAL), load(ballots, view * _ROWS + _WEIGHT)
             gap = own * depth_m - _1
-            agrees = abs(gap) < _SAME
+            agrees = abs(gap) < slack
             support += agrees * weight
-            following = max(following, (gap < -_SAME / np.float32(2)) * own)
+            following = max(following, (gap < -slack / np.float32(2)) * own)
             if lane_bits(walking & ~agrees):
                 inside, pixels, there = projected(images, view, x, y, proposal)
                 asked = walking & ~agrees & inside
                 if lane_bits(asked):
-                    through = measured_m(images, view, LEAST_DEPTH, pixels) * there > _1 + _SAME
+                    through = measured_m(images, view, LEAST_DEPTH, pixels) * there > _1 + slack
                     # At an outline, the views that show the background are outvoting it.
-                    outvotes = (gap < _0) & (measured_m(images, view, DEPTH, pixels) * there >= _1 - _SAME)
+                    outvotes = (gap < _0) & (measured_m(images, view, DEPTH, pixels) * there >= _1 - slack)
                     against += asked * where(through, load(ballots, view * _ROWS + _SAY), outvotes * weight)
         share = against / (against + support)
         front_against = where(front_against < _0, share, front_against)
@@ -144,7 +157,9 @@ def _first_that_stands(ballots: np.ndarray, images: DepthImages, x: Any, y: Any,
 
 
 @inlined
-def _store_agreement(ballots: np.ndarray, closeness: np.ndarray, winner: Any, planes: np.ndarray, at: int) -> None:
+def _store_agreement(
+    ballots: np.ndarray, closeness: np.ndarray, slack: Any, winner: Any, planes: np.ndarray, at: int
+) -> None:
     """The weighted mean of the proposals about the winner, and what they say of it."""
     proposed, zero = winner > _0, spread(_0)
     even = count = plain = squares = best = near = quality = ratio = zero
@@ -153,7 +168,7 @@ def _store_agreement(ballots: np.ndarray, closeness: np.ndarray, winner: Any, pl
         depth_m = _1 / winner
         for view in range(len(ballots)):
             gap = load(ballots, view * _ROWS + _PROPOSAL) * depth_m - _1
-            agrees = abs(gap) < _SAME
+            agrees = abs(gap) < slack
             gap, weight = agrees * gap, agrees * load(ballots, view * _ROWS + _WEIGHT)
             total, weighted, count = total + weight, weighted + weight * gap, count + agrees * _1
             plain, squares, heavier, most = plain + gap, squares + gap * gap, weight > most, max(weight, most)
@@ -176,7 +191,7 @@ def _store_agreement(ballots: np.ndarray, closeness: np.ndarray, winner: Any, pl
 
 
 @lean_kernel
-def _count_visibility(images: DepthImages, inverses: np.ndarray, counts: np.ndarray) -> None:
+def _count_visibility(images: DepthImages, slack: Any, inverses: np.ndarray, counts: np.ndarray) -> None:
     for row in range(inverses.shape[0]):
         for first in range(0, inverses.shape[1], LANES):
             at, x = row * inverses.shape[1] + first, lane_numbers() + np.float32(first)
@@ -190,8 +205,8 @@ def _count_visibility(images: DepthImages, inverses: np.ndarray, counts: np.ndar
                 inside = inside & asked
                 if lane_bits(inside):
                     beyond = measured_m(images, view, DEPTH, pixels) * there
-                    through += (measured_m(images, view, LEAST_DEPTH, pixels) * there > _1 + _SAME) * _1
-                    hidden += ((beyond > _0) & (beyond < _1 - _SAME)) * _1
+                    through += (measured_m(images, view, LEAST_DEPTH, pixels) * there > _1 + slack) * _1
+                    hidden += ((beyond > _0) & (beyond < _1 - slack)) * _1
                     unmeasured += (inside & (beyond <= _0)) * _1
             for plane, count in enumerate((through, hidden, unmeasured)):
                 store(counts, plane * inverses.size + at, count)

@@ -1,6 +1,5 @@
 """From the grid that the network works on to a larger query, with the frames' own detail and sharp outlines."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.methods.auto.consensus import AGREED, SourceViews
-from depthcast.methods.auto.surfels import Surfels
+from depthcast.methods.auto.sources import Sources
+from depthcast.sensing.noise import Noises
 from depthcast.support.compiling import kernel
 
 _BAND_PIXELS = 400_000  # bounds the warps' memory
@@ -22,16 +22,14 @@ class Enlarged:
     measured: np.ndarray  # where the full-size consensus lies on that surface
 
 
-def enlarged(
-    sources: Sequence[Surfels], query: Camera, depth_m: np.ndarray, base_m: np.ndarray, scale_m: float
-) -> Enlarged:
+def enlarged(sources: Sources, noises: Noises, query: Camera, depth_m: np.ndarray, base_m: np.ndarray) -> Enlarged:
     """`depth_m` is the network's correction of `base_m`. That correction is applied to a full-size consensus."""
     rows = max(_BAND_PIXELS // query.width, 1)
     agreed, colors = [], []
     for top in range(0, query.height, rows):
         K = query.K - np.array([[0, 0, 0], [0, 0, top], [0, 0, 0]])
         band = replace(query, K=K, height=min(rows, query.height - top))
-        views = SourceViews(sources, band, scale_m)
+        views = SourceViews(sources, noises, band)
         votes = views.consensus()
         agreed.append(votes[AGREED].copy())
         colors.append(views.color(votes))

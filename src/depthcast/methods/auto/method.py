@@ -1,9 +1,8 @@
 """`auto` as a method: the views that a scene keeps, and their calibration."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ import numpy as np
 from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import View, capped_size, view_of, with_photo
 from depthcast.mapping.keyframes import FIT_PATIENCE, KEPT_WHOLE, Keyframes
 from depthcast.mapping.stored import keyframe_members, read_keyframes
 from depthcast.methods.auto import predictor
 from depthcast.methods.auto.calibration import Calibration
 from depthcast.methods.auto.dispute import widened
-from depthcast.methods.auto.model import SHIPPED, AutoModel, auto_model_from, load_auto_model
-from depthcast.methods.auto.recalibration import Schedule, Snapshot, calibrated
+from depthcast.methods.auto.model import AutoModel
+from depthcast.methods.auto.sources import VIEWS_A_QUERY, WORKING_PIXELS, working_sources
 from depthcast.methods.intake import (
     VIEW_BYTES_A_PIXEL,
     checked_frame,
@@ -30,6 +30,8 @@ from depthcast.methods.intake import (
 from depthcast.methods.interface import Log, Method, Model, State
 from depthcast.methods.prediction import Prediction
 from depthcast.methods.settings import Settings
+from depthcast.sensing.fitting import fit_noises
+from depthcast.sensing.noise import Noises
 from depthcast.splat.ttt import Progress
 from depthcast.support.archives import Archive, Members
 from depthcast.support.costs import timed
@@ -39,8 +41,6 @@ from depthcast.support.threads import parallel_map, thread_count
 STORED_PIXELS = 640 * 480
 _CALIBRATION_IN_FRAMES = 30  # its part of the progress
 _MODEL_MEMBER = "auto/model.onnx"
-# Format 1 stored even the shipped network. Such a scene now gets the one that ships today.
-_FIRST_SHIPPED_SHA256 = "82fbd8a4ac7592d62d505b67af8d23d7e249fca1814e91684c41bb13835d8d9d"
 
 
 class Auto(Method):
@@ -49,7 +49,7 @@ class Auto(Method):
     def fit(
         self, frames: Iterable[Frame], settings: Settings, supplied: Mapping[str, Any], progress: Progress | None
     ) -> State:
-        log, model, keyframes, sample = Log(), load_auto_model(), Keyframes(), _Sample()
+        log, model, keyframes, sample = Log(), AutoModel.load(), Keyframes(), _Sample()
         length = len(frames) if isinstance(frames, Sized) else 0
         with timed(log.costs, "encode_s"):
             for view, notes in _arrivals(frames, settings):
@@ -59,7 +59,6 @@ class Auto(Method):
                     progress(keyframes.seen, length + _CALIBRATION_IN_FRAMES)
             keyframes = keyframes.settled().within(partial(_share, settings))
             require_some_depth(keyframes.seen, bool(keyframes.kept))
-            parallel_map(predictor.working_surfels, keyframes.views[: predictor.VIEWS_A_QUERY])
         log.warnings[:0] = repeats_warning(keyframes.repeats, keyframes.seen)
         if keyframes.evicted:
             log.warnings.append(
@@ -72,23 +71,23 @@ class Auto(Method):
                 progress(length + _CALIBRATION_IN_FRAMES * done // total, length + _CALIBRATION_IN_FRAMES)
 
         with timed(log.costs, "calibrate_s"):
-            calibration = calibrated(model, keyframes.frames, on_calibration)
+            calibration = _calibrated(model, keyframes, on_calibration)
+        working_sources(tuple(keyframes.views[:VIEWS_A_QUERY]))
         on_calibration(1, 1)
         return _state(settings, log, model, keyframes, sample, calibration)
 
     def load(self, archive: Archive, views: list[View], settings: Settings, log: Log) -> State:
-        model = auto_model_from(archive.read(_MODEL_MEMBER), "its network") if _MODEL_MEMBER in archive else None
-        if model is None or model.sha256 == _FIRST_SHIPPED_SHA256:
-            model = load_auto_model(SHIPPED)
+        own = _MODEL_MEMBER in archive
+        model = AutoModel(archive.read(_MODEL_MEMBER), "its network") if own else AutoModel.load(AutoModel.shipped)
         keyframes, cache = read_keyframes(archive, views), _cache_folder(model)
         if f"{cache}/gains" not in archive:
-            return _state(settings, log, model, keyframes, _Sample(), calibrated(model, keyframes.frames))
+            return _state(settings, log, model, keyframes, _Sample(), _calibrated(model, keyframes))
         curves = asdict(Calibration.of([])).items()
         calibration = Calibration(*(archive.array(f"{cache}/{name}", np.float64, *a.shape) for name, a in curves))
         return _state(settings, log, model, keyframes, _Sample(), calibration)
 
     def model(self) -> Model:
-        model = load_auto_model()
+        model = AutoModel.load()
         return Model(model.sha256, model.venues)
 
 
@@ -112,11 +111,10 @@ class AutoState(State):
     settings: Settings
     views: Sequence[View]
     log: Log
-    _model: AutoModel
+    model: AutoModel
     _keyframes: Keyframes
     _sample: _Sample
-    _schedule: Schedule
-    _process: int = field(default_factory=os.getpid)
+    calibration: Calibration
     of_bad_frames = "Such a frame has no say in the scene."
 
     @property
@@ -127,23 +125,16 @@ class AutoState(State):
     def raw_views(self) -> Mapping[int, View]:
         return self._sample.views
 
-    @property
-    def model(self) -> AutoModel:
-        """Opened anew in a forked child."""
-        return auto_model_from(self._model.file, "the scene's network") if self._process != os.getpid() else self._model
-
-    @property
-    def calibration(self) -> Calibration:
-        return self._schedule.current.calibration(self.model)
+    @cached_property
+    def noises(self) -> Noises:
+        return fit_noises(self.views)
 
     @property
     def surface_error(self) -> float:
         return float(self.calibration.surface_error[0])
 
     def predict(self, query: Camera) -> Prediction:
-        prediction = predictor.predict(self.model, self.views, self.calibration, query)
-        if self._schedule.upcoming:
-            self._schedule.upcoming.start(self.model)
+        prediction = predictor.predict(self.model, self.views, self.noises, self.calibration, query)
         return widened(prediction, query, self.keyframes.disputed) if self.keyframes.disputed else prediction
 
     def added(self, frame: Frame) -> State:
@@ -158,12 +149,11 @@ class AutoState(State):
             log=self.log.noting(notes),
             _keyframes=keyframes,
             _sample=self._sample.with_view(self.keyframes.seen, view) if moved else self._sample,
-            _schedule=self._schedule if keyframes.held else self._schedule.after(keyframes),
         )
 
     def members(self) -> Members:
         cache = {f"{_cache_folder(self.model)}/{name}": array for name, array in asdict(self.calibration).items()}
-        own_model = self.model.file if self.model.sha256 != load_auto_model(SHIPPED).sha256 else None
+        own_model = self.model.file if self.model.sha256 != AutoModel.load(AutoModel.shipped).sha256 else None
         return {_MODEL_MEMBER: own_model, **keyframe_members(self.keyframes), **cache}
 
 
@@ -171,8 +161,16 @@ def _state(
     settings: Settings, log: Log, model: AutoModel, keyframes: Keyframes, sample: _Sample, calibration: Calibration
 ) -> AutoState:
     log.models["auto"] = {"sha256": model.sha256}
-    schedule = Schedule(Snapshot(calibration=calibration), None, keyframes.seen)
-    return AutoState(settings, keyframes.views, log, model, keyframes, sample, schedule)
+    return AutoState(settings, keyframes.views, log, model, keyframes, sample, calibration)
+
+
+def _calibrated(
+    model: AutoModel, keyframes: Keyframes, progress: Callable[[int, int], None] | None = None
+) -> Calibration:
+    """The keyframes that will be held out take their own frames' depth, as a mean would flatter the error bars."""
+    held_out = evenly(np.arange(len(keyframes.kept)), predictor.HELD_OUT_FRAMES)
+    views = [frame.as_measured() if index in held_out else frame.view for index, frame in enumerate(keyframes.frames)]
+    return predictor.calibrated(model, views, fit_noises(keyframes.views), progress)
 
 
 def _cache_folder(model: AutoModel) -> str:
@@ -199,7 +197,7 @@ def _arrival(settings: Settings, frame: Frame) -> tuple[View, Sequence[str]]:
 def _mb(view: View) -> float:
     """What a view is charged, with its part in the work of queries and saving: about three times what it holds."""
     size, photo = view.depth_m.size, len(view.photo.jpeg) if view.photo else 0
-    working = VIEW_BYTES_A_PIXEL * size + 60 * min(size, predictor.WORKING_PIXELS * 5 // 4)
+    working = VIEW_BYTES_A_PIXEL * size + 60 * min(size, WORKING_PIXELS * 5 // 4)
     return (max(working, 64 * min(size, STORED_PIXELS)) + 3 * photo) / 2**20
 
 

@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 from depthcast.methods.auto.candidates import CANDIDATES
-from depthcast.methods.auto.model import FORMAT_VERSION, LEVELS, MULTIPLE_PX, AutoModel
+from depthcast.methods.auto.features import OF_SENSOR
+from depthcast.methods.auto.model import LEVELS, MULTIPLE_PX, AutoModel
 from depthcast.support.networks import model_file
 
 
@@ -32,7 +33,7 @@ class AutoNetwork(nn.Module):
     """A U-Net that blends the candidates, corrects the blend, and says how wrong that may be."""
 
     def __init__(self, features: Sequence[str], width: int) -> None:
-        """`features` begin with the candidates."""
+        """`features` begin with the candidates, and end with those of the sensor."""
         super().__init__()
         self.features, self.candidates, self.gap = list(features), len(CANDIDATES), features.index("gap")
         widths, wide = (width, width + 8, width + 16, width + 32, width + 48, width + 48), width + 16
@@ -44,6 +45,8 @@ class AutoNetwork(nn.Module):
         self.decode = nn.ModuleList(_Block(width) for width in widths[:-1])
         self.whole = nn.Conv2d(widths[-1], widths[-1], 1)
         self.hidden, self.head = nn.Conv2d(width, wide, 1), nn.Conv2d(wide, 24, 1)  # a multiple of 8, for speed
+        self.sensed = nn.Conv2d(len(OF_SENSOR), wide, 1, bias=False)  # a short way to the error bars
+        nn.init.zeros_(self.sensed.weight)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         nn.init.constant_(self.head.bias[:3], 3)  # the base and the two candidates most like it start out ahead
@@ -73,7 +76,8 @@ class AutoNetwork(nn.Module):
             x = decode(skips.pop() + x)
         if pixels is not ...:
             x, offsets, features = x[pixels], offsets[pixels], features[pixels]
-        raw = self.head(_bend(self.hidden(x)))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
+        x = self.hidden(x) + self.sensed(features[:, -len(OF_SENSOR) :])
+        raw = self.head(_bend(x))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
 
         logits, shift, log_error, reaches = raw.split([self.candidates + 1, 1, 1, 2 * len(LEVELS)], 1)
         weights = (logits - logits.amax(1, keepdim=True).detach()).exp()
@@ -90,7 +94,7 @@ def export_onnx(network: AutoNetwork, record: dict[str, Any]) -> bytes:
     copy = AutoNetwork(network.features, network.mix.out_channels)
     copy.load_state_dict(network.state_dict())
     example = torch.zeros(1, len(network.features), MULTIPLE_PX, MULTIPLE_PX)
-    record = {"format_version": FORMAT_VERSION, "features": network.features} | record
+    record = {"format_version": AutoModel.format_version, "features": network.features, **record}
     return model_file(copy.eval(), {"features": example}, ["maps"], record)
 
 
@@ -100,8 +104,7 @@ def load_weights(network: AutoNetwork, model: AutoModel) -> None:
 
     tensors = onnx.load_from_string(model.file).graph.initializer
     weights = {t.name.removesuffix(".f16"): torch.tensor(onnx.numpy_helper.to_array(t)) for t in tensors}
-    stem = dict(zip(model.features, weights["stem.weight"].unbind(1), strict=True))
+    stem = dict(zip(model.record["features"], weights["stem.weight"].unbind(1), strict=True))
     unweighted = torch.zeros_like(stem["gap"])
-    network.load_state_dict(
-        weights | {"stem.weight": torch.stack([stem.get(n, unweighted) for n in network.features], 1)}
-    )
+    weights["stem.weight"] = torch.stack([stem.get(name, unweighted) for name in network.features], 1)
+    network.load_state_dict({name: weights.get(name, own) for name, own in network.state_dict().items()})

@@ -17,22 +17,30 @@ _THICKNESS = 0.012  # as a share of range
 
 @dataclass(frozen=True, eq=False)
 class Planes:
-    coefficients: np.ndarray  # (N, 3): along a query's ray, a plane's inverse depth is coefficients · ray
+    camera: Camera
+    equations: np.ndarray  # (N, 4): times a point (x, y, z, 1) in that camera's frame, its height over each
+    thicknesses_m: np.ndarray
     shares: np.ndarray  # of the measured points that lie on each
     bounding: np.ndarray  # whether next to nothing lies behind it, as with a floor or a wall
-    bounding_share: float  # of the measured points, on such planes, whichever way they face: the rest is clutter
+
+    def facing(self, query: Camera) -> tuple[np.ndarray, np.ndarray]:
+        """Which of them face it, and (N, 3) for those: along a ray, a plane's inverse depth is this times the ray."""
+        equations = self.equations @ relative_pose(self.camera, query)
+        faces = equations[:, 3] > self.thicknesses_m
+        return faces, (-equations[faces, :3] / equations[faces, 3:]).astype(np.float32)
 
 
-def find_planes(sources: Sequence[Surfels], query: Camera) -> Planes:
-    """Greedy consensus among oriented sample points. Planes that face away from the query are left out."""
-    poses = [relative_pose(query, source.view.camera) for source in sources]
+def find_planes(sources: Sequence[Surfels]) -> Planes:
+    """Greedy consensus among oriented sample points."""
+    camera = sources[0].view.camera
+    poses = [relative_pose(camera, source.view.camera) for source in sources]
     points = np.concatenate([s.points_m @ pose[:3, :3].T + pose[:3, 3] for s, pose in zip(sources, poses, strict=True)])
     normals = np.concatenate([s.normals @ pose[:3, :3].T for s, pose in zip(sources, poses, strict=True)])
     slack_m = _THICKNESS * np.concatenate([np.linalg.norm(source.points_m, axis=1) for source in sources])
     samples = np.ascontiguousarray(np.c_[points, normals, slack_m].T, np.float32)
     seeds = samples[:, np.linspace(0, len(slack_m), min(_TRIALS, len(slack_m)), endpoint=False).astype(int)]
     trials, free = _members(samples, np.ascontiguousarray(seeds[:6].T), 2.0), np.ones(len(slack_m), bool)
-    least, found, bounding_share = max(_LEAST_SHARE * len(free), 12), [], 0.0
+    least, found = max(_LEAST_SHARE * len(free), 12), []
     for _ in range(_MOST_PLANES if len(trials) else 0):
         best = _overlaps(trials, free).argmax()
         own = trials[best] & free
@@ -47,11 +55,10 @@ def find_planes(sources: Sequence[Surfels], query: Camera) -> Planes:
             normal, share = plane[0, 3:], np.count_nonzero(own) / len(own)
             offset_m = normal @ plane[0, :3]
             bounding = np.count_nonzero(points @ normal - offset_m < -7 * slack_m) < 0.15 * share * len(own)
-            bounding_share += share * bounding
-            if share and offset_m < -slack_m[own].mean():
-                found.append([*(normal / offset_m), share, bounding])
-    table = np.array(found, np.float32).reshape(-1, 5)
-    return Planes(table[:, :3], table[:, 3], table[:, 4] > 0, bounding_share)
+            if share:
+                found.append([*normal, -offset_m, slack_m[own].mean(), share, bounding])
+    table = np.array(found, float).reshape(-1, 7)
+    return Planes(camera, table[:, :4], table[:, 4], table[:, 5], table[:, 6] > 0)
 
 
 def _fit(samples: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -3,56 +3,64 @@
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from depthcast.geometry.camera import Camera, relative_pose, resized_camera
 from depthcast.geometry.sampling import evenly
-from depthcast.geometry.view import View, borrowed_color, capped_size, resized_view
-from depthcast.geometry.visibility import SAME_SURFACE
+from depthcast.geometry.view import View, borrowed_color, capped_size
 from depthcast.mapping.selection import best_views
 from depthcast.methods.auto.calibration import Calibration
 from depthcast.methods.auto.candidates import MEASURED, candidates_at
+from depthcast.methods.auto.consensus import QUALITY
 from depthcast.methods.auto.enlarge import enlarged
 from depthcast.methods.auto.error_bars import ErrorBars
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import AutoModel
 from depthcast.methods.auto.outputs import IN_HOLE, UNSEEN, outputs_of, residuals_of
-from depthcast.methods.auto.surfels import Surfels, surfels_of
+from depthcast.methods.auto.sources import (
+    VIEWS_A_QUERY,
+    WORKING_PIXELS,
+    detailed_sources,
+    working_sources,
+    working_surfels,
+)
+from depthcast.methods.auto.warp import FROM_BEHIND
 from depthcast.methods.prediction import Prediction
+from depthcast.sensing.noise import Noises
 from depthcast.support.costs import timed
 from depthcast.support.threads import parallel_map, side_by_side
 
-WORKING_PIXELS = 256 * 192  # what the network was trained on
-VIEWS_A_QUERY = 8
 HELD_OUT_FRAMES = 6
-CACHE_REVISION = 2  # raise it when a calibration changes its meaning
+CACHE_REVISION = 3  # raise it when a calibration changes its meaning
 # Once glibc has freed one block this large, it keeps a query's arrays for the next, which saves a sixth of the time.
 np.empty(31 << 20, np.uint8)
 
 
-def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, query: Camera) -> Prediction:
+def predict(
+    model: AutoModel, views: Sequence[View], noises: Noises, calibration: Calibration, query: Camera
+) -> Prediction:
     costs: dict[str, float] = {}
     working = resized_camera(query, *capped_size(query, WORKING_PIXELS))
     with timed(costs, "auto_s"):
-        chosen = best_views(views, working, VIEWS_A_QUERY)
-        features = _features(chosen, working)
+        chosen = tuple(best_views(views, working, VIEWS_A_QUERY))
+        features = Features(candidates_at(sources := working_sources(chosen), noises, working))
         maps, shape = model(features), (working.height, working.width)
         outputs, color = side_by_side(lambda: outputs_of(maps, features), lambda: _observed_color(features))
         predicted, (depth_m, observed, unseen_share) = side_by_side(
             lambda: calibration.errors_and_reaches(outputs).reshape(-1, *shape),
             lambda: _settled(features, calibration.change(outputs).reshape(shape)),
         )
-        nearest_m, scale_m, farthest_m = features.at.typical_m
         unknown = np.maximum(outputs[IN_HOLE], outputs[UNSEEN]).reshape(shape)
-        bars, base_m = ErrorBars.of(depth_m, predicted, unknown, nearest_m, farthest_m), 1 / features.at.base
+        bars, base_m = (
+            ErrorBars.of(depth_m, predicted, unknown, sources.nearest_m, sources.farthest_m),
+            1 / features.at.base,
+        )
         color = _completed(color, working, depth_m, views)
     if working is not query:
         with timed(costs, "enlarge_s"):
-            large = enlarged(parallel_map(_detailed_surfels, chosen), query, depth_m, base_m, scale_m)
+            large = enlarged(detailed_sources(chosen), noises, query, depth_m, base_m)
             depth_m, bars = large.depth_m, bars.enlarged(large, query, [view.camera for view in chosen])
             own = large.measured[..., None] & ~np.isnan(large.color)
             color = np.where(own, large.color, color.reshape(-1, 3).take(large.origins, 0))
@@ -69,7 +77,7 @@ def predict(model: AutoModel, views: Sequence[View], calibration: Calibration, q
 
 
 def calibrated(
-    model: AutoModel, views: Sequence[View], progress: Callable[[int, int], None] | None = None
+    model: AutoModel, views: Sequence[View], noises: Noises, progress: Callable[[int, int], None] | None = None
 ) -> Calibration:
     splits, begun, caller = _splits(views), itertools.count(), threading.current_thread()
 
@@ -77,7 +85,8 @@ def calibrated(
         done, truth = next(begun), working_surfels(split[0]).view
         if progress and threading.current_thread() is caller:
             progress(done, len(splits))
-        features = _features(best_views(split[1], truth.camera, VIEWS_A_QUERY), truth.camera)
+        sources = working_sources(tuple(best_views(split[1], truth.camera, VIEWS_A_QUERY)))
+        features = Features(candidates_at(sources, noises, truth.camera))
         return residuals_of(model(features), features, truth.depth_m)
 
     calibration = Calibration.of(parallel_map(residuals, splits))
@@ -96,10 +105,6 @@ def _splits(views: Sequence[View]) -> list[tuple[View, Sequence[View]]]:
     return [(held_out, apart) for held_out, others in splits if (apart := _apart_from(held_out, others))]
 
 
-def _features(views: Sequence[View], query: Camera) -> Features:
-    return Features(candidates_at(parallel_map(working_surfels, views), query))
-
-
 def _observed_color(features: Features) -> np.ndarray:
     """That of the nearest observed pixel, or NaN where its view has none."""
     return features.at.views.color(features.at.votes).reshape(-1, 3).take(features.nearest_observed[1], 0)
@@ -112,23 +117,6 @@ def _completed(color: np.ndarray, query: Camera, depth_m: np.ndarray, views: Seq
     return np.where(lacking, borrowed_color(query, depth_m, colored) if colored else np.float32(0.5), color)
 
 
-@lru_cache(maxsize=VIEWS_A_QUERY)
-def _detailed_surfels(view: View) -> Surfels:
-    return working if (working := working_surfels(view)).view is view else surfels_of(view)
-
-
-@lru_cache(maxsize=4 * VIEWS_A_QUERY)
-def working_surfels(view: View) -> Surfels:
-    working = resized_view(view, capped_size(view.camera, WORKING_PIXELS))
-    if not working.depth_m.any():  # a few scattered returns can fall between the samples
-        rows, columns = np.nonzero(view.depth_m)
-        depth_m = np.zeros_like(working.depth_m)
-        at = rows * len(depth_m) // view.camera.height, columns * depth_m.shape[1] // view.camera.width
-        depth_m[at] = view.depth_m[rows, columns]
-        working = replace(working, depth_m=depth_m)
-    return surfels_of(working)
-
-
 def _apart_from(view: View, others: Sequence[View]) -> list[View]:
     poses, scale_m = (relative_pose(view.camera, other.camera) for other in others), view.depth_m.max()
     gaps = (np.linalg.norm(pose[:3, 3]) / scale_m + np.linalg.norm(pose[:3, :3] - np.eye(3)) for pose in poses)
@@ -136,16 +124,17 @@ def _apart_from(view: View, others: Sequence[View]) -> list[View]:
 
 
 def _settled(features: Features, change: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The depth, where that is still a surface that some view measured, and the unseen share of its ray."""
+    """The depth, where that is still a surface that a view measured from this side, and its unseen share."""
 
     def measured(change: np.ndarray, within: float) -> np.ndarray:
         close = [np.abs(change - offset) < within for offset in (0, *(features[name] for name in MEASURED))]
         return features.at.observed & np.any(close, 0)
 
-    depth_m = _sharpened(np.exp(change) / features.at.base, measured(change, SAME_SURFACE))
+    slack = features.at.views.slack
+    depth_m = _sharpened(np.exp(change) / features.at.base, measured(change, slack))
     return (
         depth_m,
-        measured(np.log(depth_m * features.at.base), 2 * SAME_SURFACE),
+        measured(np.log(depth_m * features.at.base), 2 * slack) & (features.at.votes[QUALITY] > 1.2 * FROM_BEHIND),
         features.unseen.share_before(depth_m),
     )
 

@@ -27,7 +27,7 @@ _0, _1 = np.float32(0), np.float32(1)
 _BEHIND, _IN_FRONT = np.float32(1 - SAME_SURFACE), np.float32(1 + SAME_SURFACE)
 _LEAST_DEPTH_RATIO = np.float32(0.04)  # nearer than this, one pixel would smear over the image
 _TENT = np.float32(1.001)
-_FROM_BEHIND = np.float32(0.05)  # what is left of the quality of a surfel that faces away
+FROM_BEHIND = np.float32(0.015)  # the quality of a surfel that faces away, which is under that of any other
 
 
 def warp(surfels: Surfels, query_from_view: np.ndarray, query: Camera, out: np.ndarray) -> None:
@@ -60,7 +60,7 @@ def _draw(fields: np.ndarray, m: np.ndarray, width: int, out: np.ndarray) -> Non
             y, bottom = max(-floor(down - v), _0), min(floor(v + down), last_y)
             drawn = (inverse > _0) & (depth_ratio >= _LEAST_DEPTH_RATIO) & (abs(area) > np.float32(1e-9))
             drawn &= left <= right
-            quality = load(fields, QUALITY * field + at) * where(area > _0, spread(_1), spread(_FROM_BEHIND))
+            quality = where(area > _0, load(fields, QUALITY * field + at), spread(FROM_BEHIND))
             to_left, to_right = load(fields, REACH * field + at), load(fields, (REACH + 1) * field + at)
             to_top, to_bottom = load(fields, (REACH + 2) * field + at), load(fields, (REACH + 3) * field + at)
             scale, nearest = _1 / area, (inverse + inverse) * zoom

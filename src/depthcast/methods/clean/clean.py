@@ -6,35 +6,40 @@ from functools import partial
 import cv2
 import numpy as np
 
-from depthcast.geometry.camera import Camera, resized_camera
+from depthcast.geometry.camera import Camera, pixel_transfer, resized_camera
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.photos import photo_camera
-from depthcast.geometry.view import View, capped_size, resized_color
+from depthcast.geometry.view import View, capped_size, resized_color, resized_depth
 from depthcast.methods.clean.cells import Cells, cells_of
+from depthcast.methods.clean.exact import right_as_measured
 from depthcast.methods.clean.guidance import GUESSED, MEASURED, Guidance
 from depthcast.methods.clean.mixture import Mixture
-from depthcast.methods.clean.model import load_clean_model
+from depthcast.methods.clean.model import CleanModel
 from depthcast.methods.clean.snapping import snap_to_cells
 from depthcast.methods.prediction import Prediction
+from depthcast.sensing.noise import Noise
 from depthcast.support.costs import timed
 
 _CELL_PX = (2, 8)  # the sides of a cell that the network was trained on
 _FEW_CELLS = 320 * 240  # up to here, it is cheap to enlarge the photo so that no depth need be shrunk
 
 
-def cleaned(frame: Frame, predict: Callable[[Camera], Prediction], views: Sequence[View]) -> Prediction:
+def cleaned(frame: Frame, predict: Callable[[Camera], Prediction], views: Sequence[View], noise: Noise) -> Prediction:
     """Depth on the grid of the frame's photo, or on that of its camera if it has none."""
     costs: dict[str, float] = {}
     camera = photo_camera(frame)
     size = camera.width, camera.height
     with timed(costs, "merge_s"):
-        cells = cells_of(frame, _cell_camera(frame, camera, views), predict, views)
+        cells = cells_of(frame, _cell_camera(frame, camera, views), predict, views, noise)
     with timed(costs, "clean_s"):
         guidance = Guidance(cells.log_depth, cells.source, _working_photo(frame, size, cells.source.shape[::-1]))
-        surfaces, log_odds = load_clean_model()(guidance)
+        surfaces, log_odds = CleanModel.load()(guidance)
         snap_to_cells(surfaces, guidance.denoised)
-        mixture = Mixture.of(surfaces, log_odds, cells.error(guidance.noise), size)
+        mixture = Mixture.of(surfaces, log_odds, cells.error, size)
         depth_m, uncertainty = mixture.depth_and_uncertainty()
+        if (own_m := _own_depth_at(frame, camera)) is not None and (right := right_as_measured(own_m, depth_m)).any():
+            mixture.pin(right, own_m)
+            depth_m, uncertainty = mixture.depth_and_uncertainty()
     return Prediction(
         depth=depth_m,
         observed=_enlarged(cells.source != GUESSED, size),
@@ -44,6 +49,16 @@ def cleaned(frame: Frame, predict: Callable[[Camera], Prediction], views: Sequen
         costs=costs,
         _bounds=partial(_bounds, mixture, cells),
     )
+
+
+def _own_depth_at(frame: Frame, camera: Camera) -> np.ndarray | None:
+    """The frame's depth on its photo's grid, if it is that fine."""
+    if frame.depth is None or not frame.depth.any() or frame.camera.width < camera.width:
+        return None
+    if frame.color_camera and not np.allclose(pixel_transfer(camera, frame.camera), np.eye(3, 4), atol=0.01):
+        return None
+    own_m = resized_depth(frame.depth, (camera.height, camera.width))
+    return own_m if own_m.any() else None
 
 
 def _cell_camera(frame: Frame, camera: Camera, views: Sequence[View]) -> Camera:

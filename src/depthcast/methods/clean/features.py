@@ -1,7 +1,4 @@
-"""The network's inputs, by name. None depends on the scene's scale, or on which way up the photo is.
-
-A model file lists the features that it takes. So a released feature never changes: a better one gets a new name.
-"""
+"""The network's inputs, by name. None depends on the scene's scale, or on which way up the photo is."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -61,10 +61,7 @@ class Guidance:
 
     @cached_property
     def noise(self) -> np.ndarray:
-        """From a mixed fourth difference, which planes and straight outlines leave at zero (Immerkær, 1996)."""
-        second = np.array([1, -2, 1], np.float32)
-        roughness = np.abs(cv2.sepFilter2D(self.log_depth, -1, second, second)) / 6
-        return _blurred(cv2.medianBlur(roughness, 5), 3)
+        return _blurred(cv2.medianBlur(roughness(self.log_depth), 5), 3)
 
     @cached_property
     def misfit(self) -> np.ndarray:
@@ -90,6 +87,12 @@ class Guidance:
 def cell_positions(pixels: int, cells: int) -> np.ndarray:
     """Where the pixels' centres lie along one axis of the cells."""
     return np.clip((np.arange(pixels) + 0.5) * cells / pixels - 0.5, 0, cells - 1).astype(np.float32)
+
+
+def roughness(log_depth: np.ndarray) -> np.ndarray:
+    """A mixed fourth difference, which planes and straight outlines leave at zero (Immerkær, 1996)."""
+    second = np.array([1, -2, 1], np.float32)
+    return np.abs(cv2.sepFilter2D(log_depth, -1, second, second)) / 6
 
 
 def _blurred(image: np.ndarray, sigma: float) -> np.ndarray:

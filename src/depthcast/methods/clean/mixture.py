@@ -30,6 +30,10 @@ class Mixture:
         errors = np.sqrt(_NETWORK_GAIN**2 * np.exp(2 * surfaces[2:]) + variance)
         return cls(*parallel_map(lambda plane: cv2.resize(plane, size), [*surfaces[:2], *errors, log_odds]))
 
+    def pin(self, pixels: np.ndarray, depth_m: np.ndarray) -> None:
+        """Put both surfaces at a depth that is known."""
+        self.near[pixels] = self.far[pixels] = np.log(depth_m[pixels])
+
     @property
     def size(self) -> tuple[int, int]:
         return self.near.shape[1], self.near.shape[0]
