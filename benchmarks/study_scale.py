@@ -64,7 +64,8 @@ def build(folder: Path, venues: int) -> None:
     from depthcast.study import cohorts as planning
     from depthcast.study import seals
     from depthcast.study.locking import lock
-    from depthcast.study.producers import Outcome, Product, packed
+    from depthcast.study.producers import packed
+    from depthcast.study.tasks import Outcome, Product
 
     write_captures(folder, venues)
     # The lock would refuse copies of one room, and a small --venues.
@@ -118,6 +119,7 @@ def main() -> None:
     if arguments.build:
         return build(arguments.build, arguments.venues)
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["DEPTHCAST_LEDGER"] = str(Path(folder) / "ledger.jsonl")
         subprocess.run([sys.executable, __file__, "--venues", str(arguments.venues), "--build", folder], check=True)
         figures = measure(Path(folder))
     text = json.dumps(figures | {"machine": platform.machine()}, indent=1)

@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,17 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real captures: set DEPTHCAST_TEST_DATA to their folder")
     return folder
+
+
+def _own_ledger(tmp_path_factory):
+    """Studies enter the user's ledger, which no test may touch or share."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DEPTHCAST_LEDGER", str(tmp_path_factory.getbasetemp() / "ledgers" / f"{uuid.uuid4()}.jsonl"))
+        yield
+
+
+module_ledger = pytest.fixture(_own_ledger, scope="module", autouse=True, name="module_ledger")
+own_ledger = pytest.fixture(_own_ledger, autouse=True, name="own_ledger")
 
 
 @pytest.fixture

@@ -12,10 +12,16 @@ import depthcast as dc
 from depthcast.evaluation.episodes import episodes_of
 from depthcast.synthetic.capture import GeneratedCapture
 
-MINE = """import depthcast
+MINE = """import pathlib
 def predict(frames, cameras):
-    scene = depthcast.fit(frames, "reproject")
-    return [{} for d in (scene.predict(camera).depth for camera in cameras)]
+    d = frames[-1].depth
+    return [{} for _ in cameras]
+"""
+REPROJECTING = """import depthcast
+def predict(frames, cameras):
+    print("what it prints does no harm")
+    depths = [depthcast.fit(frames, "reproject").predict(camera).depth for camera in cameras]
+    return [dict(depth=d, low=d / 1e3, high=d * 1e3) for d in depths]
 """
 
 
@@ -36,12 +42,10 @@ def evaluate(cli, scan, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", ["lab/mine.py:predict", "code:predict"])
-def test_a_function_is_scored_as_a_built_in_method_is(evaluate, tmp_path, name):
+def test_a_function_is_scored_as_a_built_in_method_is(evaluate, tmp_path):
     (tmp_path / "lab").mkdir()
-    (tmp_path / f"{name.split(':')[0].removesuffix('.py')}.py").write_text(
-        MINE.format("dict(depth=d, low=d / 1e3, high=d * 1e3)")
-    )
+    (tmp_path / "lab/code.py").write_text(REPROJECTING)  # named like a module of Python's own
+    name = "lab/code.py:predict"
     mean = evaluate(f"reproject,{name}", "--episodes", 1).record["mean"]
     assert mean[name]["absrel"] == mean["reproject"]["absrel"]
     assert (mean[name]["cover90"], mean[name]["score90"]) == pytest.approx((1, np.log(1e6)))
@@ -54,6 +58,11 @@ def test_a_faulty_function_is_named_with_its_fault(evaluate, tmp_path, answer, c
     (tmp_path / "mine.py").write_text(MINE.format(answer))
     refused = evaluate("mine:predict")
     assert refused.code == 1 and "mine:predict failed" in refused.err and cause in refused.err
+
+
+def test_a_function_cannot_read_the_capture(evaluate, scan, tmp_path):
+    (tmp_path / "mine.py").write_text(MINE.format(f"pathlib.Path({str(scan / 'depth/00014.png')!r}).read_bytes()"))
+    assert "tried to read" in evaluate("mine:predict").err
 
 
 def test_files_are_scored_only_for_the_episodes_that_they_were_made_for(evaluate, cli, scan, tmp_path):

@@ -43,22 +43,26 @@ def test_a_finished_study_of_0_2_verifies_and_reports(tmp_path, cli):
     verified = cli("study", "verify", folder)
     assert verified.code == 0 and "same analysis, byte for byte" in verified.out and "ledger agrees" in verified.out
     assert cli("study", "report", folder).code == cli("study", "verify", folder).code == 0
-    assert stored.items() <= result(folder, "report").items()
+    assert stored.items() <= result(folder, "report").items() >= {"interval": "published"}.items()
     assert "from 2 pilot venues" in cli("study", "plan", folder, "--venues", 10).out
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new"),
-    [
-        ("results/report.json", "HARMFUL", "SUPPORTED"),
-        ("results/report.html", ">HARMFUL<", ">SUPPORTED<"),
-        ("results/report.html", "<b>NOT_ESTABLISHED", "<b>BETTER"),
-        ("episodes.json", "generated-14.0", "generated-13.0"),
-    ],
-)
-def test_an_edit_of_a_stored_report_is_caught(finished, cli, file, old, new):
-    (finished / file).write_text((finished / file).read_text("utf-8").replace(old, new), "utf-8")
-    assert file in cli("study", "verify", finished).err
+def test_a_report_that_was_never_sealed_is_written_again(finished, cli):
+    (finished / "results/report.html").write_text("<b>SUPPORTED</b>")
+    assert "was written again" in cli("study", "verify", finished).out
+    assert ">HARMFUL <" in (finished / "results/report.html").read_text("utf-8")
+
+
+def test_an_edit_of_the_stored_episodes_is_caught(finished, cli):
+    (path := finished / "episodes.json").write_text(path.read_text().replace("generated-14.0", "generated-13.0"))
+    assert "episodes.json" in cli("study", "verify", finished).err
+
+
+def test_a_stored_study_that_confirmed_after_its_copy_does_not_verify(tmp_path, cli):
+    ledger = shutil.copytree(FIXTURES / "study-v2", tmp_path / "study") / "ledger.jsonl"
+    *lines, last = ledger.read_text().splitlines(True)
+    ledger.write_text("".join([*lines, json.dumps(json.loads(last) | {"time": "2000"}) + "\n", last]))
+    assert "Spent cohort" in cli("study", "verify", ledger.parent).err
 
 
 def test_a_half_run_study_goes_on_from_its_seals_after_an_amendment(half_run, cli):

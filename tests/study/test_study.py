@@ -14,7 +14,7 @@ from studies import ARMS, ROOMS, cohort, direct_abs_rel, locked_study, result, r
 
 import depthcast as dc
 from depthcast.geometry.crop import published_frame
-from depthcast.methods.published import gaussian_state
+from depthcast.methods.published import depthsplat_checkout, gaussian_state
 from depthcast.splat.lift import lift
 from depthcast.study.folder import Study
 from depthcast.study.locking import lock
@@ -168,18 +168,22 @@ def test_kfuse_on_a_download_of_arkitscenes(tmp_path, cli):
     text = (folder / "protocol.toml").read_text("utf-8")
     text = text.replace('captures = "', 'strides = [1]\ncrop = false\ncaptures = "../')
     (folder / "protocol.toml").write_text(text, "utf-8")
-    assert "41000003: Its venue is unknown" in cli("study", "lock", folder).out
+    assert "41000003: Its venue is unknown" in cli("study", "lock", folder).err
     study = run_here(folder)
     used = {venue.id: venue.scan for venues in study.planned.values() for venue in venues}
     assert used == {"11": "41000000", "12": "41000002", "381879": "41000005"}
     assert [len(cohort["venues"]) for cohort in result(folder)["cohorts"].values()] == [1, 1, 1]
 
 
-def test_the_encoder_gets_the_finer_crop_and_its_checkpoint_is_locked(tmp_path, monkeypatch):
+def test_the_encoder_gets_the_finer_crop_and_its_checkpoint_and_dinov2_are_locked(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     (checkpoint := tmp_path / "weights").write_bytes(b"stand-in")
     monkeypatch.setenv("DEPTHCAST_DEPTHSPLAT_CHECKPOINT", str(checkpoint))
     record, shapes = {"checkpoint_sha256": hashlib.sha256(b"stand-in").hexdigest()}, set()
+    (module := tmp_path / "dinov2/dinov2/hub/backbones.py").parent.mkdir(parents=True)
+    module.write_text("# stand-in")
+    monkeypatch.setattr(depthsplat_checkout, "find_checkouts", lambda: (None, tmp_path / "dinov2"))
+    record["dinov2_source_sha256"] = depthsplat_checkout.dinov2_sha256(tmp_path / "dinov2")
 
     def encode(views, device):
         shapes.update(view.depth_m.shape for view in views)
@@ -189,9 +193,11 @@ def test_the_encoder_gets_the_finer_crop_and_its_checkpoint_is_locked(tmp_path, 
     parts = {"cohorts": cohort("all", "describe", count=1), "arms": table("arms", name="OFF", action="OFF")}
     source = 'encoder = "depthsplat"\nlift_scale = 2\n' + ROOMS + "crop = true\n"
     run_here(locked_study(tmp_path, source=source, **parts))
-    assert shapes == {(256, 320)} and result(tmp_path)["models"] == {"DepthSplat": record["checkpoint_sha256"]}
+    assert shapes == {(256, 320)} and list(result(tmp_path)["models"].values()) == list(record.values())
+    assert "Encoder: <b>depthsplat" in write_report(tmp_path)[1].read_text("utf-8")
     checkpoint.write_bytes(b"another")
-    with pytest.raises(dc.DepthcastError, match=r"Changed code or model: .*DepthSplat"):
+    module.write_text("# edited")
+    with pytest.raises(dc.DepthcastError, match=r"Changed code or model: .*DINOv2 and of DepthSplat"):
         run_here(tmp_path)
 
 
@@ -241,7 +247,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     html = page.read_text("utf-8")
     assert "<b>bold</b>" in report["question"] and "<b>bold" not in html and "&lt;b&gt;bold" in html
     assert not re.search(r"<script|<link|src=|href=|url\(", html)
-    for heading in ("Contrasts", "Differences by venue", "Scores", "Fusion weights", "Costs", "Failures"):
+    for heading in ("Arms", "Contrasts", "Differences by venue", "Scores", "Fusion weights", "Costs", "Failures"):
         assert f"<h2>{heading}</h2>" in html
     assert f"{report['analysis']['contrasts'][0]['mean']:+.5f}" in html
     assert "_s" not in json.dumps(report["analysis"]).replace("_sha", "")  # costs are kept apart

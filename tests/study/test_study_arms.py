@@ -22,11 +22,11 @@ P1 = table("contrasts", name="P1", a="R7", b="mine", cohorts=["confirm"])
 
 
 def with_arm(folder, answer, more="", cohorts=CONFIRM, **parts):
-    """`answer` is an expression in d, the reprojected depth."""
+    """`answer` is an expression in d, the last input's depth."""
     write_study(folder, more, cohorts=cohorts, arms=R7_AND_MINE, **parts)
     (folder / "mine.py").write_text(
-        "import depthcast\ndef predict(frames, cameras, gain=1):\n    scene = depthcast.fit(frames, 'reproject')\n"
-        f"    return [{answer} for d in (gain * scene.predict(camera).depth for camera in cameras)]\n"
+        "import numpy\ndef predict(frames, cameras, gain=1):\n    d = gain * frames[-1].depth\n"
+        f"    return [{answer} for _ in cameras]\n"
     )
     return folder
 
@@ -53,7 +53,7 @@ def test_the_traceback_of_an_arm_is_in_a_log(tmp_path, cli):
 
 
 def test_contrasts_take_other_scores_and_positive_always_favours_b(tmp_path):
-    worse = table("arms", name="worse", entry_point="mine:predict") + "options = { gain = 1.5 }\n"
+    worse = table("arms", name="worse", entry_point="mine:predict") + "options = { gain = 3 }\n"
     scores = ("score90", "cover90", "claimed", "within5", "rmse_m", "observed_absrel", "ause")
     contrasts = "".join(table("contrasts", name=s, a="worse", b="mine", cohorts=["confirm"], score=s) for s in scores)
     lock(with_arm(tmp_path, "dict(depth=d, low=d / 1.2, high=d * 1.2)", worse + contrasts))
@@ -62,11 +62,9 @@ def test_contrasts_take_other_scores_and_positive_always_favours_b(tmp_path):
     assert all(found[score]["mean"] > 0 for score in scores[:-1]) and found["ause"]["venues"] == 2
     venue, difference = found["score90"]["differences"].popitem()
     room, misses = room_of(venue), []
-    for context in ((0, 1, 2), (0, 3, 4)):
-        scene = dc.fit([room[2 * pick] for pick in (*context, 5, 8, 10, 13)], "reproject")
-        for query in (room[28], room[30]):
-            logs = np.log(scene.predict(query.camera).depth[query.depth > 0] / query.depth[query.depth > 0])
-            misses.append([np.maximum(np.abs(logs + np.log(gain)) - np.log(1.2), 0).mean() for gain in (1.5, 1)])
+    for query in (room[28], room[30]):
+        logs = np.log(room[26].depth[query.depth > 0] / query.depth[query.depth > 0])
+        misses.append([np.maximum(np.abs(logs + np.log(gain)) - np.log(1.2), 0).mean() for gain in (3, 1)])
     assert difference == pytest.approx(20 * np.subtract(*np.mean(misses, axis=0)), rel=1e-4)
 
 

@@ -3,16 +3,21 @@
 import json
 import os
 import shutil
+import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
-from studies import cohort, locked_study, result, run_here, table
+from studies import cohort, locked_study, result, run_here, table, write_study
 
+from depthcast.study.folder import Study
 from depthcast.study.locking import amend
 from depthcast.study.records import IntegrityError
 from depthcast.study.report import report_of
+from depthcast.study.report_text import cautions
+from depthcast.study.venue_table import read_venue_table
 from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import GeneratedCapture
 
@@ -89,6 +94,64 @@ def test_a_ledger_with_names_alone_knows_a_scan_by_another_path(scan, tmp_path):
         on_scans(tmp_path / "second", "confirm", "../data", pattern="*/*")
 
 
+def in_a_project(folder, captures, role="confirm", ledger="ledger.jsonl", **source):
+    """As the template `own` has it, with a ledger inside the study."""
+    source = table("sources", name="rooms", captures=str(captures), strides=[1], crop=False, **source)
+    return locked_study(folder, source=source, cohorts=cohort("all", role), arms=R7, ledger=ledger)
+
+
+def test_real_captures_share_the_users_ledger_by_their_pixels(scan, tmp_path):
+    run_here(in_a_project(tmp_path / "one/study", scan.parent))
+    with pytest.raises(IntegrityError, match="Spent cohort"):
+        in_a_project(tmp_path / "two/study", scan.parent)
+    write_nerfstudio(GeneratedCapture(1, 16, (24, 16), sensor="lidar"), tmp_path / "namesakes/a")
+    in_a_project(tmp_path / "three/study", tmp_path / "namesakes")
+    chosen = run_here(in_a_project(tmp_path / "four/study", scan.parent, ledger="../lab.jsonl"))
+    assert "whose truth another study had read" in " ".join(cautions(report_of(chosen)))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"scan,venue\na,hall\nb,hall\n",
+        b'\xef\xbb\xbfVenue;Scan;note\r\nhall; a/ ;"first; dark"\r\n\r\nhall;.\\b;\r\n;;\r\n',
+        "scan\tvenue\na\thall\nb\thall".encode("utf-16"),
+    ],
+)
+def test_rescans_of_one_room_count_once(scan, tmp_path, saved):
+    write_nerfstudio(GeneratedCapture(0, 16, (24, 16), sensor="exact"), scan.with_name("b"))
+    scan.with_name("venues.csv").write_bytes(saved)
+    study = Study(in_a_project(tmp_path / "study", scan.parent, "protected", venues="../data/scans/venues.csv"))
+    assert [venue.id for venue in study.planned["all"]] == ["hall"] and not study.records[0]["skipped"]
+    with pytest.raises(IntegrityError, match="Protected cohort"):
+        in_a_project(tmp_path / "second", scan.parent, pattern="b")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,hall", "lacks the columns"),
+        ("", "lacks the columns"),
+        ("scan,venue\nA,hall", "not among the captures"),
+        ("scan,venue\na,hall\na,den", "two venues"),
+        ("scan,venue\na", "no venue"),
+        ("scan,venue\na,hall\nb,Hall", "Spell them alike"),
+    ],
+)
+def test_a_doubtful_table_of_venues_is_refused(tmp_path, text, cause):
+    (tmp_path / "venues.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_venue_table(tmp_path / "venues.csv", {"a", "b"})
+
+
+def test_the_lock_says_what_it_passes_over_and_that_scans_may_be_rescans(scan, frames, tmp_path, cli):
+    blind = [replace(frame, depth=frame.depth * (index > 13)) for index, frame in enumerate(frames)]
+    write_nerfstudio(blind, scan.with_name("blind"))
+    source = table("sources", name="rooms", captures="data/scans", strides=[1])
+    said = cli("study", "lock", write_study(tmp_path, source=source, cohorts=cohort("all", "confirm"), arms=R7))
+    assert "all: 1 venues" in said.out and "blind: No input of its episode 0" in said.err and "venues.csv" in said.err
+
+
 def test_a_copy_of_a_scan_is_no_second_venue(scan, tmp_path):
     shutil.copytree(scan, scan.with_name("b"))
     with pytest.raises(IntegrityError, match="Overlapping cohorts: the same recording"):
@@ -129,21 +192,38 @@ def sealed_metres(folder):
         return pytest.approx(float(arrays["0.arm-mine"][0, 0]))
 
 
-@pytest.mark.parametrize("name", ["further.py", "parts/deep/gain.py", "weights/w.txt", "shared.txt", "table.txt"])
-def test_a_helper_or_weights_edited_after_the_lock_need_an_amendment_and_then_take_effect(tmp_path, name):
+def test_a_helper_or_weights_edited_after_the_lock_need_an_amendment_and_then_take_effect(tmp_path):
     run_here(with_own_arm(tmp_path), "predict")
     (tmp_path / "plots.py").write_text("# no arm imports this\n")
     run_here(tmp_path, "predict")
-    before = (path := tmp_path / name).stat()
-    path.write_text(ARM[name].replace("0.1", "0.9"))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(IntegrityError, match=f"Changed code or model: .*{name.removesuffix('/w.txt')}"):
-        run_here(tmp_path)
+
+    def edit(name, text):
+        before = (path := tmp_path / name).stat()
+        path.write_text(text)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    names = ["further.py", "parts/deep/gain.py", "weights/w.txt", "shared.txt", "table.txt"]
+    for name in names:
+        edit(name, ARM[name].replace("0.1", "0.9"))
+        with pytest.raises(
+            IntegrityError, match=f"Changed code or model: .*{name.removesuffix('/w.txt')}.*study amend"
+        ):
+            run_here(tmp_path)
+        edit(name, ARM[name])
+    for name in names:
+        edit(name, ARM[name].replace("0.1", "0.9"))
     assert sealed_metres(tmp_path) == 0.5
     amend(tmp_path, "tuned")
     report = report_of(run_here(tmp_path))
-    assert sealed_metres(tmp_path) == 1.3 and len(report["amendments"][0]["changed"]) == 1
+    assert sealed_metres(tmp_path) == 4.5 and len(report["amendments"][0]["changed"]) == 5
     assert report["unpinned_files"] == []
+    with zipfile.ZipFile(tmp_path / "audit/source_00.zip") as locked:
+        assert {name: locked.read(name).decode() for name in locked.namelist()} == {
+            f"mine/{name}": text for name, text in ARM.items() if name.endswith(".py")
+        }
+    edit("helper.py", "METRES = 1\n")
+    with pytest.raises(IntegrityError, match=r"no amendment can record that. Restore it \(.*source_01.zip"):
+        run_here(tmp_path)
 
 
 @pytest.mark.parametrize("files", [[], ["../lab"]])

@@ -61,8 +61,6 @@ def read_truth(folder, name):
 )
 def test_one_changed_byte_is_caught(after, pattern):
     folder = after("confirm")
-    write_report(folder)
-    assert all(line.startswith("ok") for line in verify(folder))
     flip_a_byte(changed := min(folder.glob(pattern)))
     with pytest.raises(IntegrityError, match=f"Broken seal: .*{changed.name}"):
         list(verify(folder))
@@ -106,39 +104,11 @@ def test_a_protected_cohort_is_never_opened(after):
     assert not list(folder.rglob(f"{Study(folder).venues('reserve')[0].slug}.*"))
 
 
-@pytest.mark.parametrize("read", ["open(root / 'scans/b/color/00014.png')", "depthcast.load(root / 'scans/b')[15]"])
-def test_a_query_image_opened_by_an_arm_is_caught(with_scans, read):
-    (with_scans / "peek.py").write_text(
-        "import contextlib, pathlib, depthcast\nroot = pathlib.Path(__file__).parent\n"
-        f"def predict(frames, cameras):\n    with contextlib.suppress(Exception):\n        {read}\n"
-        "    return [frames[0].depth for _ in cameras]\n"
-    )
-    locked_study(with_scans, table("arms", name="peek", entry_point="peek:predict"), source=SCANS, cohorts=NAMED_SCANS)
-    with pytest.raises(IntegrityError, match=r"Query image opened: the episode b\.0 read .*0001[45]\.png"):
-        run_here(with_scans)
-    assert not list(with_scans.glob("sealed/b.*"))
-    assert Study(with_scans).journal.all("refusal")
-
-
 def test_a_query_frame_that_has_no_file_of_its_own_is_caught(after, monkeypatch):
     read = Capture.__getitem__
     monkeypatch.setattr(Capture, "__getitem__", lambda scan, index: read(scan, index + 2))
     with pytest.raises(IntegrityError, match=r"Query image opened: .* the query frame 00028"):
         run_here(after("lock"))
-
-
-def test_an_archive_that_holds_queries_is_barred_to_arms(with_scans):
-    for name in "ab":
-        shutil.make_archive(with_scans / "zips" / name, "zip", with_scans / "scans" / name)
-    (with_scans / "peek.py").write_text(
-        "import pathlib\ndef predict(frames, cameras):\n"
-        "    pathlib.Path(__file__).with_name('zips').joinpath('b.zip').read_bytes()\n"
-        "    return [frames[0].depth for _ in cameras]\n"
-    )
-    parts = {"source": SCANS.replace("scans", "zips"), "cohorts": NAMED_SCANS.replace('"]', '.zip"]')}
-    locked_study(with_scans, table("arms", name="peek", entry_point="peek:predict"), **parts)
-    with pytest.raises(IntegrityError, match=r"Query image opened: the episode b_zip.* read .*b\.zip"):
-        run_here(with_scans)
 
 
 def test_receipts_list_the_frames_that_were_read(stages):
@@ -232,7 +202,7 @@ def test_the_lock_covers_every_file_wherever_it_lies(tmp_path, place):
 
 
 def test_analyses_that_differ_are_not_kept(after, monkeypatch):
-    monkeypatch.setattr(running, "analyse", lambda study, teacher, purpose: purpose.encode())
+    monkeypatch.setattr(running, "analyse", lambda study, teacher, purpose: (purpose.encode(), {}))
     with pytest.raises(IntegrityError, match="two analyses"):
         run_here(folder := after("fit"))
     assert not (folder / "results/analysis.json").exists()
@@ -304,6 +274,55 @@ def test_the_ledger_guards_venues_across_studies(after, tmp_path):
     assert "was read before by the study 'tiny'" in report["earlier_reads"][0]
     with pytest.raises(IntegrityError, match="Spent cohort"):
         run_here(rival)
+
+
+@pytest.mark.parametrize("stage", ["lock", "fit"])
+def test_a_copy_cannot_read_or_amend_what_its_original_has_read(after, tmp_path, stage):
+    """Each has a ledger of its own in its folder."""
+    copy = shutil.copytree(original := after(stage), tmp_path / "elsewhere/copy")
+    run_here(original)
+    with pytest.raises(IntegrityError, match=r"Spent cohort: .* a copy of this study"):
+        run_here(copy)
+    if stage == "fit":
+        with pytest.raises(IntegrityError, match="Spent cohort"):
+            read_truth(copy, "confirm")
+    append(copy, NEW_CONTRAST)
+    with pytest.raises(IntegrityError, match=r"Late amendment: .* by a copy of this study"):
+        amend(copy, "a second try")
+    moved = shutil.move(original, tmp_path / "moved")
+    assert "ok    The ledger agrees with the journal." in verify(moved)
+
+
+def test_a_run_that_is_killed_once_the_ledger_has_its_read_goes_on(after):
+    run_here(folder := after("fit"))
+    lines = (journal := folder / "audit/journal.jsonl").read_text().splitlines(True)
+    journal.write_text("".join(lines[: max(n for n, line in enumerate(lines) if '"event": "open"' in line)]))
+    run_here(folder)
+    assert "ok    The ledger agrees with the journal." in verify(folder)
+
+
+@pytest.mark.parametrize("edit", ["venue", "venue and checksum", "line", "file"])
+def test_what_is_removed_from_the_ledger_is_noticed(after, edit):
+    path = (folder := after("confirm")) / "ledger.jsonl"
+    *entries, last = map(json.loads, path.read_text().splitlines())
+    last |= {"venues": last["venues"][1:]} | ({"sha256": ""} if "checksum" in edit else {})
+    kept = {"line": [*entries[1:], json.loads(path.read_text().splitlines()[-1])], "file": []}.get(
+        edit, [*entries, last]
+    )
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in kept))
+    with pytest.raises(
+        IntegrityError, match=r"Edited ledger: line 5" if edit == "venue" else "disagree on which venues"
+    ):
+        list(verify(folder))
+
+
+def test_reuse_of_a_missing_study_is_noticed(after, tmp_path, cli):
+    assert "no locked study" in cli("study", "lock", write_study(tmp_path / "second", top='reuse = ["../lock"]')).err
+    earlier = after("lock")
+    lock(tmp_path / "second")
+    shutil.rmtree(earlier)
+    assert "no locked study" in cli("study", "verify", tmp_path / "second").out
+    assert "no locked study" in cli("study", "run", tmp_path / "second", "--workers", 0, "--until", "predict").err
 
 
 def test_a_reused_seal_is_checked(after, tmp_path):

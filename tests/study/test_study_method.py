@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.spatial.transform import Rotation
 
 from depthcast import Camera, Frame
@@ -15,6 +16,8 @@ from depthcast.scoring.statistics import Comparison, bootstrap_interval, compare
 from depthcast.study.protocol import branch, parse_protocol
 from depthcast.study.templates import template_text
 from depthcast.support.errors import InputError
+
+KINDS = ("studentised", "published")
 
 
 def off_centre_camera(focal_px):
@@ -84,9 +87,18 @@ def test_the_bootstrap_is_the_published_one_and_sorts_venues():
     differences = np.random.default_rng(0).normal(size=13)
     indices = np.random.default_rng(20260928).integers(0, 13, size=(10_000, 13))
     expected = tuple(np.percentile(differences[indices].mean(axis=1), [2.5, 97.5]))
-    assert bootstrap_interval(differences) == expected
-    backwards = compare({f"v{venue:02d}": differences[venue] for venue in reversed(range(13))})
+    assert bootstrap_interval(differences, "published") == expected
+    backwards = compare({f"v{venue:02d}": differences[venue] for venue in reversed(range(13))}, "published")
     assert (backwards.low, backwards.high) == expected
+
+
+def test_the_studentised_interval_is_students_on_normal_differences_and_reaches_into_a_long_tail():
+    normal = stats.norm.ppf((np.arange(60) + 0.5) / 60)
+    expected = stats.ttest_1samp(normal, 0).confidence_interval()
+    assert bootstrap_interval(normal, "studentised") == pytest.approx(expected, rel=0.04)
+    (low, high), (published_low, published_high) = (bootstrap_interval(np.exp(normal), kind) for kind in KINDS)
+    assert low < published_low and high > 1.05 * published_high
+    assert bootstrap_interval(np.r_[np.zeros(59), 1], "studentised") == (0, 1)  # and not infinite
 
 
 @pytest.mark.parametrize(
@@ -107,11 +119,11 @@ def test_the_bootstrap_is_the_published_one_and_sorts_venues():
     ],
 )
 def test_verdicts(differences, verdict):
-    assert compare({f"v{venue:02d}": value for venue, value in enumerate(differences)}).verdict == verdict
+    assert compare({f"v{venue:02d}": value for venue, value in enumerate(differences)}, "published").verdict == verdict
 
 
 def test_the_least_mean_with_one_venue_left_out():
-    assert compare({"a": 7, "b": -1, "c": -2}).least_leave_one_out_mean == -1.5
+    assert compare({"a": 7, "b": -1, "c": -2}, "published").least_leave_one_out_mean == -1.5
 
 
 @pytest.mark.parametrize("template", ["kfuse", "kfuse-generated"])
@@ -126,5 +138,6 @@ def test_the_least_mean_with_one_venue_left_out():
     ],
 )
 def test_the_branches_of_kfuse(template, p1, p2_mean, outcome):
-    rules = parse_protocol(template_text(template), template).rules
-    assert branch(rules, {"P1": Comparison(p1, 9), "P2": Comparison("NOT_ESTABLISHED", 9, p2_mean)}) == outcome
+    protocol = parse_protocol(template_text(template), template)
+    assert protocol.interval == "published" and "encoder" in protocol.settings.model_fields_set
+    assert branch(protocol.rules, {"P1": Comparison(p1, 9), "P2": Comparison("NOT_ESTABLISHED", 9, p2_mean)}) == outcome

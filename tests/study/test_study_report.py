@@ -1,7 +1,10 @@
 """All that a reader is shown is checked, and says what it means."""
 
+import json
+import platform
 import shutil
 
+import numpy as np
 import pytest
 from studies import append, cohort, locked_study, result, run_here
 
@@ -48,6 +51,19 @@ def test_cutting_the_journal_hides_no_edit(folder, cli, lines, file):
     journal.write_text("".join(journal.read_text().splitlines(True)[:-lines]))
     edit(folder / "results" / file)
     assert file in cli("study", "verify", folder).err
+
+
+@pytest.mark.parametrize("pattern", ["report.html", "tables/costs.csv", "**/*.[hc]*"])
+def test_a_deleted_part_of_the_report_is_noticed(folder, cli, pattern):
+    for path in list(folder.glob(f"results/{pattern}")):
+        path.unlink()
+    assert "is missing" in cli("study", "verify", folder).err
+    assert cli("study", "report", folder).code == cli("study", "verify", folder).code == 0
+
+
+def test_the_lock_records_python_and_numpy(finished):
+    found = json.loads((finished / "audit/lock.json").read_text())["environment"]
+    assert (found["python"], found["numpy"]) == (platform.python_version(), np.__version__)
 
 
 def test_a_copy_of_the_report_is_checked(folder, cli, tmp_path):

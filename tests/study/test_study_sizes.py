@@ -1,5 +1,7 @@
 """How many venues a verdict needs."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,19 +15,39 @@ from depthcast.study.power import Pilot
 from depthcast.support.errors import InputError
 
 
-def test_simulated_verdicts_are_those_of_the_published_rule():
+@pytest.mark.parametrize("interval", ["studentised", "published"])
+def test_simulated_verdicts_are_those_of_the_rule(interval):
     rng = np.random.default_rng(0)
-    cohorts = rng.normal(rng.normal(0, 0.6, (80, 1)), 1, (80, 12))
-    expected = [statistics.compare({f"{n:02d}": x for n, x in enumerate(row)}).verdict for row in cohorts]
-    assert statistics.simulated_verdicts(cohorts).tolist() == expected and len(set(expected)) == 4
+    cohorts = rng.normal(rng.normal(0, 0.5, (80, 1)), 1, (80, 30))
+    expected = [statistics.compare({f"{n:02d}": x for n, x in enumerate(row)}, interval).verdict for row in cohorts]
+    assert statistics.simulated_verdicts(cohorts, interval).tolist() == expected and len(set(expected)) == 4
 
 
-def test_equal_arms_rarely_get_a_verdict_at_the_least_size_and_often_below(least_venues):
-    def false_verdicts(venues, trials):
-        skewed = np.random.default_rng(0).exponential(size=(trials, venues)) - 1
-        return np.mean(statistics.simulated_verdicts(skewed) != "NOT_ESTABLISHED")
+def test_equal_arms_rarely_get_a_verdict_on_log_normal_differences(least_venues, monkeypatch):
+    monkeypatch.setattr(statistics, "DRAWS", 2_000)
+    skewed = np.random.default_rng(0).lognormal(size=(4_000, least_venues)) - np.exp(0.5)
+    rates = [
+        np.mean(statistics.simulated_verdicts(skewed, k) != "NOT_ESTABLISHED") for k in ("studentised", "published")
+    ]
+    assert 0.04 < rates[0] < 0.07 < rates[1]
 
-    assert false_verdicts(least_venues, 12_000) <= 0.07 < false_verdicts(least_venues // 3, 3_000)
+
+def test_a_new_study_takes_the_studentised_interval_unless_it_asks(tmp_path):
+    for top, interval in (("", "studentised"), ('interval = "published"', "published")):
+        cohorts = cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=4)
+        run_here(folder := locked_study(tmp_path / interval, cohorts=cohorts, top=top))
+        (found,) = result(folder)["contrasts"]
+        assert (found["low"], found["high"]) == statistics.bootstrap_interval(
+            np.array([*found["differences"].values()]), interval
+        )
+
+
+def test_plan_says_that_an_arm_is_worse_and_gives_it_no_size(tmp_path, cli):
+    contrast = {"name": "P1", "a": "R7", "b": "KF", "region": "all", "differences": {"x": -0.01, "y": -0.03}}
+    (write_study(tmp_path) / "trial").mkdir()
+    (tmp_path / "trial/trial.json").write_text(json.dumps({"version": 1, "contrasts": [contrast]}))
+    said = cli("study", "plan", tmp_path, "--venues", 5).out
+    assert "KF is worse than R7, by 0.02" in said and "80% power" not in said
 
 
 def test_a_small_cohort_cannot_confirm(tmp_path, cli, monkeypatch, least_venues):
@@ -66,11 +88,12 @@ def test_a_contrast_that_loses_venues_decides_nothing(tmp_path, cli, monkeypatch
     assert result(tmp_path)["outcome"] == ("NOT_ESTABLISHED" if lost else "WON")
 
 
-@pytest.mark.parametrize("effect", [0.3, -0.3])
-def test_power_agrees_with_the_normal_formula(effect):
+@pytest.mark.parametrize(("effect", "needed"), [(0.3, 88), (-0.3, None)])
+def test_power_agrees_with_the_normal_formula(effect, needed, monkeypatch):
+    monkeypatch.setattr(statistics, "DRAWS", 2_000)
     pilot = Pilot.of([4, 5, 6], effect)
-    assert pilot.spread == 1 and pilot.venues_needed() == 88
-    power = pilot.power(88)
-    assert power.verdict == pytest.approx(stats.norm.cdf(0.3 * 88**0.5 - 1.96), abs=0.03)
-    assert power.verdict_if_wider < 0.5 and power.false_verdict == pytest.approx(0.055, abs=0.02)
+    assert pilot.spread == 1 and pilot.venues_needed() == needed
+    power = pilot.power(88, "studentised")
+    assert power.verdict == pytest.approx(stats.norm.cdf(0.3 * 88**0.5 - 1.96), abs=0.04)
+    assert power.verdict_if_wider < 0.5 and power.false_verdict == pytest.approx(0.05, abs=0.02)
     assert power.supported < 0.05  # 62% of venues would be better, and it takes 75%

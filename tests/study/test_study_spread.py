@@ -22,20 +22,22 @@ from depthcast.support.errors import UnavailableError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="kills processes by POSIX signal")
 
-# Files in `folder` tell this arm to die, or to hang on its third call. Its result depends on its number of threads.
+# Files in `folder` tell this arm to kill its worker, or to hang on its third call.
+# Its result depends on its number of threads.
 ARM = """
 import os, pathlib, signal, time
 
 def predict(frames, cameras, folder):
     folder = pathlib.Path(folder)
     with (folder / "calls").open("a") as calls:
-        print(os.getpid(), file=calls)
+        print(os.getppid(), os.getpid(), file=calls)
     try:
         (folder / "die").unlink()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(60)
     except FileNotFoundError:
         pass
-    while (folder / "hang").exists() and len((folder / "calls").read_text().split()) >= 3:
+    while (folder / "hang").exists() and len((folder / "calls").read_text().splitlines()) >= 3:
         time.sleep(0.1)
     return [frames[0].depth + int(os.environ["DEPTHCAST_THREADS"]) for _ in cameras]
 """
@@ -58,8 +60,10 @@ def results(folder):
     return [(folder / "results" / name).read_bytes() for name in ("fusion_tables.json", "analysis.json")]
 
 
-def calls(signals):
-    return [int(pid) for pid in (signals / "calls").read_text().split()] if (signals / "calls").exists() else []
+def calls(signals, whose=0):
+    """The worker of each call, or the arm's own process. A run's last call repeats its first."""
+    lines = (signals / "calls").read_text().splitlines() if (signals / "calls").exists() else []
+    return [int(line.split()[whose]) for line in lines]
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +103,7 @@ def has_ended(pid):
 def test_a_local_pool_with_a_killed_worker(study, signals, expected):
     (signals / "die").touch()
     run(study, Execution(workers=2))
-    assert len(calls(signals)) == 7 and os.getpid() not in calls(signals)
+    assert len(calls(signals)) == 8 and os.getpid() not in calls(signals)[:-1]
     assert results(study) == expected
 
 
@@ -109,11 +113,11 @@ def test_a_run_that_is_killed_and_resumed(study, signals, expected):
         wait_until(lambda: len(calls(signals)) == 3 or process.poll() is not None)
     try:
         assert process.returncode == -signal.SIGKILL
-        wait_until(lambda: has_ended(calls(signals)[0]))  # no orphan is left behind
+        wait_until(lambda: has_ended(calls(signals)[0]) and has_ended(calls(signals, 1)[0]))  # no orphan is left behind
     finally:
         (signals / "hang").unlink()
     run_here(study)
-    assert len(calls(signals)) == 7  # the two that were sealed are not computed again
+    assert len(calls(signals)) == 7 + 2  # the two that were sealed are not computed again
     assert results(study) == expected
 
 
@@ -160,8 +164,8 @@ def test_a_scheduler_that_does_not_answer(monkeypatch, tmp_path):
 def test_workers_take_one_gpu_each_and_share_evenly_past_that(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2, 5")
     claims = [gpus.claim_least_used(gpus.visible_gpus(), tmp_path) for _ in range(3)]
-    claims[1][1].close()
+    claims[1][1].release()
     claims.append(gpus.claim_least_used(gpus.visible_gpus(), tmp_path))
     for _, held in claims:
-        held.close()
+        held.release()
     assert [gpu for gpu, _ in claims] == ["2", "5", "2", "5"]

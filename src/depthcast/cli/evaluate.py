@@ -89,11 +89,13 @@ def evaluate(
 
 def _export(episodes: Iterable[tuple[str, dict[str, bytes]]], folder: Path, overwrite: bool) -> None:
     from depthcast.support.atomic import write_bytes
+    from depthcast.support.guard import claim
 
     written = set()
     for episode_id, files in episodes:
         for name, data in files.items():
-            write_bytes(folder / episode_id / name, data, overwrite=overwrite or episode_id in written)
+            claim(path := folder / episode_id / name, overwrite or episode_id in written)
+            write_bytes(path, data)
         written.add(episode_id)
     print(f"Wrote {counted(len(written), 'episode')} to {folder}. For each folder ID there, save your depths as")
     print("PREDICTIONS/ID.npy. Then evaluate with the same captures and flags, and --methods PREDICTIONS.")

@@ -103,12 +103,18 @@ def plan(
         raise typer.BadParameter(f"give sizes from 2 to {power.MAX_VENUES}, as in 60,100.", param_hint="--venues")
     if effect is not None and not abs(effect) < 1e6:
         raise typer.BadParameter("give a difference in the contrast's score, such as 0.002.", param_hint="--effect")
-    for contrast in power.pilot_contrasts(folder):
+    contrasts, interval = power.pilot_contrasts(folder)
+    for contrast in contrasts:
         differences = list(contrast["differences"].values())
         print(f"{contrast_label(contrast).replace('−', '-')}, from {counted(len(differences), 'pilot venue')}")
         if (pilot := power.Pilot.of(differences, effect)) is None:
             print("There is no spread to go by. Try more venues, with two arms that differ.\n")
             continue
+        if (mean := sum(differences) / len(differences)) < 0:
+            print(f"In the pilot, {contrast['b']} is worse than {contrast['a']}, by {-mean:.3g}.", end=" ")
+            print(
+                "More venues will not make it better." + " Power below is the chance of HARMFUL." * (pilot.effect < 0)
+            )
         needed = pilot.venues_needed()
         enough = f" About {needed:,} venues give {power.TARGET:.0%} power." if needed else ""
         print(f"Effect {pilot.effect:+.3g}, spread {pilot.spread:.3g} (perhaps {pilot.wider_spread:.3g}).{enough}")
@@ -116,7 +122,7 @@ def plan(
         for size in asked or sorted(
             {*(LEAST_VENUES * step for step in (1, 2, 4)), min(needed or LEAST_VENUES, power.MAX_VENUES)}
         ):
-            shares = (f"{share:.0%}" for share in pilot.power(size))
+            shares = (f"{share:.0%}" for share in pilot.power(size, interval))
             rows.append([str(size), *shares, "too few to lock" * (size < LEAST_VENUES)])
         print_table(rows)
         print()
@@ -218,8 +224,13 @@ def _say(text: str) -> None:
 
 
 def _print_plan(study: "Study") -> None:
+    from depthcast.study.locking import RESCANS
+
     for cohort in study.protocol.cohorts:
         print(f"{cohort.name}: {len(study.venues(cohort.name))} venues, role {cohort.role}")
-    if skipped := study.records[-1]["skipped"]:
-        print(f"{len(skipped)} scan(s) were passed over; the report lists them. {skipped[0]['scan']}:", end=" ")
-        print(skipped[0]["reason"])
+    skipped = study.records[-1]["skipped"]
+    warn(*(f"Passed over {each['scan']}: {each['reason']}" for each in skipped[:10]))
+    if skipped:
+        print(f"{counted(len(skipped), 'scan')} could not be used; the report lists each.")
+    if any(venue.named_by_path for name in study.protocol.named("confirm") for venue in study.venues(name)):
+        warn(RESCANS)

@@ -64,7 +64,7 @@ def _run_episode(capture: Capture, episode: Episode, label: str, settings: Setti
     if not any(map(has_depth, inputs)):
         tally.warnings[f"Left out the episode with inputs {list(episode.inputs)}: they have no valid depth."] = None
         return
-    runs = {method: run_method(method, inputs, cameras, label, settings) for method in settings.methods}
+    runs = {method: run_method(method, inputs, cameras, label, settings, capture) for method in settings.methods}
     tally.warnings |= {warning: None for run in runs.values() for warning in run.warnings}
 
     views, entries = [view_of(frame) for frame in inputs], []

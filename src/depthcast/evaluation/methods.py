@@ -1,11 +1,13 @@
 """The methods that can be compared: depthcast's, the baselines, and a user's function or folder of files."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from depthcast.captures.capture import Capture
 from depthcast.evaluation.episodes import Regime
 from depthcast.evaluation.tsdf import load_open3d, tsdf
 from depthcast.geometry.camera import Camera
@@ -14,10 +16,12 @@ from depthcast.methods import table
 from depthcast.methods.published.shared_run import published_method
 from depthcast.scene.scene import fit
 from depthcast.scoring.answers import checked_answers, estimate_of, read_answers, require_metres
-from depthcast.scoring.entry_points import EntryPoint, find_entry_point, users_traceback
+from depthcast.scoring.barred import barred_places
+from depthcast.scoring.entry_points import EntryPoint, find_entry_point
+from depthcast.scoring.own_process import Setup, own_process
 from depthcast.scoring.scores import Estimate
 from depthcast.support.costs import timed
-from depthcast.support.errors import DepthcastError, InputError, UnavailableError
+from depthcast.support.errors import InputError, UnavailableError
 
 _BASELINES = {"tsdf": tsdf}
 NAMES = (*table.NAMES, *_BASELINES)
@@ -34,6 +38,7 @@ class Settings:
     regime: Regime = "near"
     poses: str = "stored"
     folder: Path = field(default_factory=Path.cwd)  # where a user's methods are looked for
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,11 @@ def has_depth(frame: Frame) -> bool:
     return frame.depth is not None and bool(frame.depth.any())
 
 
-def run_method(method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, settings: Settings) -> Run:
+def run_method(
+    method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, settings: Settings, capture: Capture
+) -> Run:
     if method not in NAMES:
-        return _run_users(method, inputs, cameras, episode_id, settings.folder)
+        return _run_users(method, inputs, cameras, episode_id, settings, capture)
     if (method, settings.device) not in _warm:  # imports and compiling stay out of the times
         fitted(method, list(filter(has_depth, inputs))[:3], 1, settings.device)[0](cameras[0])
         _warm.add((method, settings.device))
@@ -94,17 +101,26 @@ def fitted(
     return predict, scene.warnings
 
 
-def _run_users(method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, folder: Path) -> Run:
-    own = users_method(method, folder)
-    times: dict[str, float] = {}
+def _run_users(
+    method: str, inputs: list[Frame], cameras: list[Camera], episode_id: str, settings: Settings, capture: Capture
+) -> Run:
+    own = users_method(method, settings.folder)
     try:
         if isinstance(own, Path):
-            answers = checked_answers(read_answers(own, episode_id, cameras), cameras)
+            answers, times = checked_answers(read_answers(own, episode_id, cameras), cameras), {}
         else:
-            with own.loaded() as function, timed(times, "seconds"):
-                answers = checked_answers(function(list(inputs), list(cameras)), cameras)
+            barred = barred_places(capture, [capture.path], [settings.folder, own.file])
+            reply = own_process(method, Setup(own, settings.run_id, barred)).call(inputs, cameras, {})
+            if reply.leak:
+                raise InputError(
+                    f"It tried to read {reply.leak}, of the capture. Use only the frames that it is given."
+                )
+            if reply.failure:
+                raise InputError(
+                    f"Mend what it raised:\n{reply.traceback}".rstrip() if reply.traceback else reply.failure
+                )
+            answers, times = reply.answers, {"seconds": reply.seconds}
         warnings = [f"{method}: {text}" for text in require_metres(answers, inputs)]
-    except (Exception, SystemExit) as error:  # a user's function may raise anything
-        cause = str(error) if isinstance(error, DepthcastError) else f"Mend what it raised:\n{users_traceback(error)}"
-        raise InputError(f"{method} failed on the episode {episode_id}. {cause.rstrip()}") from None
+    except InputError as error:
+        raise InputError(f"{method} failed on the episode {episode_id}. {error}") from None
     return Run([estimate_of(answer) for answer in answers], times, warnings)

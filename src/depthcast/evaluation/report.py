@@ -11,6 +11,7 @@ from depthcast.evaluation import tables
 from depthcast.evaluation.plots import charts
 from depthcast.evaluation.run import Evaluation
 from depthcast.export.panels import ERROR_SCALE, Scale
+from depthcast.scoring.words import method_text
 from depthcast.support.pages import render
 from depthcast.support.tables import table_files
 
@@ -32,7 +33,7 @@ def report_files(evaluation: Evaluation) -> dict[str, bytes]:
 def _page(evaluation: Evaluation) -> bytes:
     urls = {"data_url": _data_url, "picture_url": _picture_url, "ramp_url": _ramp_url}
     contents = vars(evaluation) | {"charts": charts(evaluation.record), "error_scale": ERROR_SCALE}
-    return render("evaluation/report.html", tables=tables, **contents, **urls)
+    return render("evaluation/report.html", tables=tables, method_text=method_text, **contents, **urls)
 
 
 def _ramp_url(scale: Scale) -> str:

@@ -15,6 +15,7 @@ from depthcast.evaluation.examples import Example
 from depthcast.evaluation.methods import Settings
 from depthcast.export.episode_inputs import episode_files
 from depthcast.scoring import scores
+from depthcast.scoring.own_process import own_processes
 from depthcast.support.errors import InputError
 from depthcast.support.pools import Pool
 from depthcast.support.threads import thread_count
@@ -39,10 +40,11 @@ def evaluate(captures: Sequence[Capture], settings: Settings, report: Report = l
         report(doing, (number + share) / len(captures))
 
     names = _names([capture.path for capture in captures])
-    results = [
-        evaluate_capture(capture, name, settings, number < CAPTURES_WITH_EXAMPLES, partial(report_part, number))
-        for number, (capture, name) in enumerate(zip(captures, names, strict=True))
-    ]
+    with own_processes():
+        results = [
+            evaluate_capture(capture, name, settings, number < CAPTURES_WITH_EXAMPLES, partial(report_part, number))
+            for number, (capture, name) in enumerate(zip(captures, names, strict=True))
+        ]
     return _gathered(results, settings, _machine())
 
 
@@ -87,7 +89,7 @@ def _gathered(results: list[tuple[Entry, list[Example]]], settings: Settings, ma
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "version": __version__,
-        "settings": {key: value for key, value in asdict(settings).items() if key != "folder"}
+        "settings": {key: value for key, value in asdict(settings).items() if key not in ("folder", "run_id")}
         | {"observed_px": scores.OBSERVED_PX},
         "machine": machine,
         "curves": {"levels": list(scores.LEVELS), "kept_shares": list(scores.KEPT_SHARES)},

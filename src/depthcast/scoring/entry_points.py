@@ -1,4 +1,4 @@
-"""A user's own function: where it is, which modules are its own, and importing it afresh when they change."""
+"""A user's own function: where it is, which modules are its own, and importing it."""
 
 import ast
 import importlib
@@ -6,8 +6,7 @@ import importlib.util
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.machinery import ModuleSpec, PathFinder
@@ -21,8 +20,6 @@ GROUP = "depthcast.arms"
 _CODE_SUFFIXES = (".py", ".so", ".pyd")
 _PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_OWN = (Path(sysconfig.get_path("stdlib")).resolve(), _PACKAGE)
-_imported: dict[str, object] = {}  # the state of each own package's files when this process last used it
-_search_paths: dict[Path, list[str]] = {}  # as each entry point left sys.path, which nothing else sees
 
 
 @dataclass(frozen=True)
@@ -44,35 +41,12 @@ class EntryPoint:
             waiting += [each for file in found[name].values() for each in _imports(file, stamp_of(file))]
         return {name: files for name, files in found.items() if files}
 
-    @contextmanager
-    def loaded(self, version: object = None) -> Iterator[Callable[..., Any]]:
-        """The function, freshly imported if its modules or `version` differ from when this process last used them.
-
-        A worker may outlive an edit, or have met another study's module of the same name.
-        """
-        own = {name: files for name, files in self.own_modules().items() if name not in sys.stdlib_module_names}
-        stamps = {name: (version, [(f, stamp_of(f)) for f in files.values()]) for name, files in own.items()}
-        if any(name in sys.modules and _imported.get(name) != stamp for name, stamp in stamps.items()):
-            for name in [name for name in sys.modules if name.partition(".")[0] in stamps.keys() | _imported.keys()]:
-                del sys.modules[name]
-            _imported.clear()
-        _imported.update(stamps)
-        importlib.invalidate_caches()
-        path, wrote_none, before = sys.path[:], sys.dont_write_bytecode, set(sys.modules)
-        # Bytecode is matched to its source by size and whole seconds, which a quick edit can pass.
-        sys.path[:], sys.dont_write_bytecode = _search_paths.get(self.file, [str(self.folder), *path]), True
-        try:
-            clashes = self.module in sys.stdlib_module_names
-            module: Any = (
-                _apart(self.file, (version, stamp_of(self.file))) if clashes else importlib.import_module(self.module)
-            )
-            yield reduce(getattr, self.function.split("."), module)
-        finally:
-            _search_paths[self.file], sys.path[:], sys.dont_write_bytecode = sys.path[:], path, wrote_none
-            for name in sys.modules.keys() - before:  # also those that it reached by a computed name or path
-                file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-                if file.is_absolute() and not is_library(file.resolve()):
-                    _imported.setdefault(name.partition(".")[0], None)
+    def load(self) -> Callable[..., Any]:
+        """The function. This changes the process's search path, so it is for a process of the function's own."""
+        sys.path.insert(0, str(self.folder))
+        sys.dont_write_bytecode = True  # it is matched to its source by size and whole seconds, which an edit can pass
+        module = _apart(self.file) if self.module in sys.stdlib_module_names else importlib.import_module(self.module)
+        return reduce(getattr, self.function.split("."), module)  # type: ignore[arg-type]
 
 
 def find_entry_point(text: str, folder: Path) -> EntryPoint:
@@ -150,8 +124,7 @@ def _imports(file: Path, _stamp: object) -> set[str]:
     return {name.partition(".")[0] for name in names} - {"depthcast"}
 
 
-@cache
-def _apart(file: Path, _stamp: object) -> Any:
+def _apart(file: Path) -> Any:
     """Import a file that is named like a standard module, and leave that one in place."""
     spec = importlib.util.spec_from_file_location(f"depthcast_arm_{file.stem}", file)
     assert spec is not None and spec.loader is not None

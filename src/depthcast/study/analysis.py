@@ -1,6 +1,8 @@
 """From sealed predictions and truth to fusion tables, scores and verdicts, one venue in memory at a time."""
 
 import json
+import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
@@ -15,6 +17,7 @@ from depthcast.scoring.episodes import Episode
 from depthcast.scoring.scores import OBSERVED_PX, Regions, Scores, average, loss, numbers_only, score_query
 from depthcast.scoring.statistics import Comparison, compare
 from depthcast.study.folder import Study
+from depthcast.study.noise_floor import Floor, floor_of, require_above_noise
 from depthcast.study.producers import layer_name
 from depthcast.study.protocol import Arm, Contrast, Protocol, branch
 from depthcast.study.records import Record, digest, encode, sha256
@@ -23,6 +26,7 @@ from depthcast.study.teacher import TeacherAccess
 
 _REGIONS = {"all": "absrel"} | {region: f"{region}_absrel" for region in ("near", "far", "covered", "uncovered")}
 Episodes = list[list[tuple[Layers, np.ndarray]]]  # each query's layers and truth
+Costs = dict[tuple[str, str], list[float]]  # each episode's, by product and kind of cost
 _Scored = dict[tuple[str, str], Scores]  # by arm and region; with no region, AbsRel in each published one
 
 
@@ -68,23 +72,24 @@ def fit_fusion(protocol: Protocol, models: dict[str, str], venues: Callable[[], 
     return fit_tables(fit_venues, models["H-JEPA"] if protocol.needs_log_p else None).to_dict()
 
 
-def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
-    """The bytes of analysis.json. They hold no time, path or cost, so the same seals always give the same."""
+def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> tuple[bytes, Costs]:
+    """The bytes of analysis.json, which the same seals always give again; and, apart, the fused read-outs' times."""
     freeze = study.journal.last("freeze")
     assert freeze is not None
     tables = {each["arm"]: FusionTable.from_dict(each) for each in study.read_record(freeze)["tables"]}
-    cohorts = {cohort: _score_cohort(study, teacher, cohort, tables, purpose) for cohort in study.scored}
+    costs: Costs = defaultdict(list)
+    cohorts = {cohort: _score_cohort(study, teacher, cohort, tables, purpose, costs) for cohort in study.scored}
     contrasts, named = [], {}
     for contrast in study.protocol.contrasts:
         for cohort in contrast.cohorts:
             by_venue = differences(cohorts[cohort], contrast)
-            comparison = compare(by_venue)
+            comparison = compare(by_venue, study.interval)
             # Few venues may have pixels in a region, or readable truth. Such a contrast decides nothing.
             enough = comparison.venues >= study.least_venues
             named[contrast.name or ""] = comparison if enough else Comparison("NOT_ESTABLISHED", comparison.venues)
             where = {"cohort": cohort, "role": cohorts[cohort]["role"]}
             contrasts.append(about(contrast) | where | asdict(comparison) | {"differences": by_venue})
-    return encode(
+    data = encode(
         {
             "study": study.protocol.name,
             "protocol_sha256": sha256(study.text.encode()),
@@ -96,6 +101,14 @@ def analyse(study: Study, teacher: TeacherAccess, purpose: str) -> bytes:
             "cohorts": cohorts,
         }
     )
+    return data, costs
+
+
+def cost_rows(costs: Costs) -> list[Record]:
+    return [
+        {"product": product, "cost": cost, "episodes": len(each), "median": float(np.median(each)), "max": max(each)}
+        for (product, cost), each in costs.items()
+    ]
 
 
 def about(contrast: Contrast) -> Record:
@@ -112,10 +125,10 @@ def arm_depth(arm: Arm, layers: Layers, pixels: CoveredPixels, tables: dict[str,
 
 
 def _score_cohort(
-    study: Study, teacher: TeacherAccess, cohort: str, tables: dict[str, FusionTable], purpose: str
+    study: Study, teacher: TeacherAccess, cohort: str, tables: dict[str, FusionTable], purpose: str, costs: Costs
 ) -> Record:
     contrasts = [contrast for contrast in study.protocol.contrasts if cohort in contrast.cohorts]
-    scores = score_venues(study.protocol.arms, contrasts, _venues(study, teacher, cohort, purpose), tables)
+    scores = score_venues(study.protocol.arms, contrasts, _venues(study, teacher, cohort, purpose), tables, costs)
     sealed = SealedCohort(study, cohort)
     return {
         "role": study.protocol.cohort(cohort).role,
@@ -130,6 +143,7 @@ def score_venues(
     contrasts: Sequence[Contrast],
     venues: Iterable[tuple[str, Episodes]],
     tables: dict[str, FusionTable],
+    costs: Costs,
 ) -> Record:
     """Every arm's AbsRel in the published regions. Under "scores", all scores where a contrast asks for another."""
     asked = sorted({(name, each.region) for each in contrasts if not each.is_published for name in (each.a, each.b)})
@@ -144,12 +158,23 @@ def score_venues(
         return {name: {region: scored[arm, region] for arm, region in asked if arm == name} for name, _ in asked}
 
     means, queries, without_truth = {}, 0, []
+    checked: dict[str, list[tuple[str, float, Floor]]] = {arm.name: [] for arm in arms if arm.is_users}
     for venue, episodes in venues:
-        scored = [[_score_query(arms, asked, tables, *query) for query in episode] for episode in episodes]
+        scored: list[list[_Scored]] = []
+        for episode in episodes:
+            seconds: dict[str, float] = defaultdict(float)
+            scored.append([_score_query(arms, asked, tables, *query, seconds) for query in episode])
+            for name, taken_s in seconds.items():
+                costs[f"arm-{name}", "fusion_s"].append(taken_s)
+            for query, row in zip(episode, scored[-1], strict=True):
+                for name in checked if query[1].any() else ():
+                    checked[name].append((venue, row[name, ""]["absrel"], floor_of(*query)))
         means[venue] = mean_of([mean_of(episode) for episode in scored])
         blank = [not truth_m.any() for episode in episodes for _, truth_m in episode]
         queries += blank.count(False)
         without_truth += [{"venue": venue, "queries": sum(blank)}] if any(blank) else []
+    for name, found in checked.items():
+        require_above_noise(name, found)
     overall = mean_of(means.values())
     record = {"queries": queries, "without_truth": without_truth, "abs_rel": abs_rel(overall)}
     record["venues"] = {venue: abs_rel(each) for venue, each in means.items()}
@@ -164,8 +189,11 @@ def _score_query(
     tables: dict[str, FusionTable],
     layers: Layers,
     truth_m: np.ndarray,
+    seconds: dict[str, float],
 ) -> _Scored:
+    start_s = time.perf_counter()
     pixels, scored = covered(layers), {}
+    features_s = time.perf_counter() - start_s
     splits = {("near", "far"): layers["NEAR7"], ("covered", "uncovered"): pixels.mask}
     regions, masks = Regions(truth_m, splits), {"all": truth_m > 0}
     if asked:
@@ -173,7 +201,10 @@ def _score_query(
         for (inside, outside), mask in (splits | {("observed", "unobserved"): observed}).items():
             masks |= {inside: mask & masks["all"], outside: ~mask & masks["all"]}
     for arm in arms:
+        start_s = time.perf_counter()
         depth_m = arm_depth(arm, layers, pixels, tables)
+        if arm.fusion or (arm.shares_state and arm.method == "core-b"):
+            seconds[arm.name] += time.perf_counter() - start_s + features_s * bool(arm.fusion)
         scored[arm.name, ""] = regions.means("absrel", regions.relative_errors(depth_m))
         for region in (region for name, region in asked if name == arm.name):
             answer = {kind: layers[layer_name(arm, kind)] for kind in MAPS if layer_name(arm, kind) in layers}

@@ -7,15 +7,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from pydantic import BaseModel
 
 from depthcast.captures import load
 from depthcast.captures.capture import Capture
+from depthcast.geometry.crop import published_frame
 from depthcast.scoring.episodes import Episode, poses_origin, published_episodes
 from depthcast.study.content import inputs_sha256, marks_of, rounded, stored_sha256
 from depthcast.study.protocol import MAX_VENUES, Cohort, Protocol, Source
 from depthcast.study.records import IntegrityError, Record, digest, sha256
-from depthcast.study.sources import locations, open_scan, query_camera, real_place
+from depthcast.study.sources import locations, open_scan, query_camera, real_place, venue_table_path
+from depthcast.study.venue_table import read_venue_table
 from depthcast.support.errors import InputError, LimitError
 
 
@@ -33,6 +36,11 @@ class Venue(BaseModel, frozen=True):
     @property
     def queries(self) -> list[int]:
         return sorted({index for episode in self.episodes for index in episode.queries})
+
+    @property
+    def named_by_path(self) -> bool:
+        """Whether it is a real scan that nothing says the venue of."""
+        return bool(self.marks) and self.id == self.scan == self.location
 
     @property
     def identities(self) -> list[tuple[str, str]]:
@@ -68,7 +76,7 @@ def reopen(source: Source, folder: Path, venue: Venue) -> Capture:
     if listing_sha256(scan, venue.episodes) != venue.listing_sha256:
         raise InputError(
             f"The scan {venue.location} of the source {source.name} has other frames or poses than at the lock. "
-            "Restore it, or exclude its venue by an amendment."
+            "Restore it. Until its cohort's truth is opened, an amendment can exclude its venue instead."
         )
     return scan
 
@@ -115,12 +123,15 @@ class _Pool:
         self._source, self._folder, self._skipped = source, folder, skipped
         self._locations: dict[str, list[str]] = defaultdict(list)
         _require_reader_options(source)
-        for location in locations(source, folder):
+        found = locations(source, folder)
+        table = read_venue_table(venue_table_path(source, folder), set(found)) if source.venues else {}
+        for location in found:
             try:
                 venue = f"generated-{location}" if source.seeds else open_scan(source, folder, location).venue
             except InputError as error:
                 self._skip(location, str(error))
                 continue
+            venue = table.get(location, venue)
             if venue is None and source.require_venue:
                 self._skip(location, "Its venue is unknown, so it might share one with another scan.")
             elif not {venue, _scan_name(source, location)} & set(source.exclude):
@@ -169,8 +180,14 @@ class _Pool:
         frames = {index: scan[index] for index in {index for episode in venue.episodes for index in episode.inputs}}
         cameras = {index: query_camera(scan, self._source, index) for index in venue.queries}
         inputs = (inputs_sha256([frames[i] for i in e.inputs], [cameras[i] for i in e.queries]) for e in venue.episodes)
-        truth = stored_sha256(scan, venue.queries)
-        return {"inputs_sha256": tuple(inputs), "truth_sha256": truth, "marks": marks_of(scan, frames.values())}
+        for number, episode in enumerate(venue.episodes):
+            given = (published_frame(frames[i]) if self._source.cropped else frames[i] for i in episode.inputs)
+            if not any(np.any(frame.depth) for frame in given):
+                raise InputError(f"No input of its episode {number} has any valid depth.")
+        truth, marks = stored_sha256(scan, venue.queries), set(marks_of(scan, frames.values()))
+        for rescan in set(self._locations[venue.id]) - {venue.location}:  # the ledger is to know these too
+            marks.update(marks_of(open_scan(self._source, self._folder, rescan), ()))
+        return {"inputs_sha256": tuple(inputs), "truth_sha256": truth, "marks": tuple(sorted(marks))}
 
     def _skip(self, location: str, reason: str) -> None:
         self._skipped.append({"source": self._source.name, "scan": location, "reason": reason})

@@ -10,6 +10,7 @@ import numpy as np
 from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
+from depthcast.scoring.barred import container_of
 from depthcast.scoring.entry_points import stamp_of
 from depthcast.study.records import digest, sha256
 from depthcast.support.errors import InputError
@@ -33,12 +34,6 @@ def file_sha256(path: Path) -> str:
 def _unchanged_file_sha256(path: Path, _stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def container_of(member: str) -> str:
-    """Of "container!member"; a plain file is its own. Either part may hold more exclamation marks."""
-    cuts = (member[:at] for at, character in enumerate(member + "!") if character == "!")
-    return member if Path(member).exists() else next((cut for cut in cuts if Path(cut).exists()), member)
 
 
 def stored_sha256(scan: Capture, indices: Iterable[int]) -> str:

@@ -5,11 +5,11 @@ import itertools
 import os
 import subprocess
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
 
-from depthcast.study.records import claim
+from filelock import BaseFileLock, FileLock
 
 
 def visible_gpus() -> list[str]:
@@ -23,20 +23,36 @@ def visible_gpus() -> list[str]:
         return []
 
 
-def claim_least_used(gpus: list[str], folder: Path) -> tuple[str, BinaryIO]:
-    """A free GPU if there is one, and else one with the fewest workers. The claim lasts while the file is open."""
+def claim_least_used(gpus: list[str], folder: Path) -> tuple[str, BaseFileLock]:
+    """A free GPU if there is one, and else one with the fewest workers. The claim lasts while the lock is held."""
     for sharers in itertools.count():
         for gpu in gpus:
-            if held := claim(folder / f"{gpu.replace('/', '_')}.{sharers}"):
+            with suppress(TimeoutError):
+                (held := FileLock(folder / f"{gpu.replace('/', '_')}.{sharers}", thread_local=False)).acquire(0)
                 return gpu, held
     raise AssertionError("count() never ends")
 
 
 @cache
-def claim_gpu() -> BinaryIO | None:
+def claim_gpu() -> BaseFileLock | None:
     """Narrow this process to one GPU, before CUDA starts. The cache keeps the claim until the process ends."""
     if len(gpus := visible_gpus()) < 2:
         return None
     folder = Path(tempfile.gettempdir()) / f"depthcast-gpus-{getpass.getuser()}"
     os.environ["CUDA_VISIBLE_DEVICES"], held = claim_least_used(gpus, folder)
     return held
+
+
+def gpu_bytes(pid: int) -> int | None:
+    """What the process holds on all GPUs, by the driver's count. None where the driver does not say."""
+    try:
+        import pynvml
+    except ImportError:  # the cuda extra brings it
+        return None
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        devices = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        users = [each for device in devices for each in pynvml.nvmlDeviceGetComputeRunningProcesses(device)]
+        # In a container, the driver may know the process by another id.
+        return sum(each.usedGpuMemory or 0 for each in users if each.pid == pid) or None
+    return None

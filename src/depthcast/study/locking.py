@@ -6,18 +6,22 @@ from pathlib import Path
 
 from depthcast.scoring import statistics
 from depthcast.scoring.scores import ERROR_BAR_SCORES
-from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, plan_cohorts, require_unseen
 from depthcast.study.copies import write_copies
-from depthcast.study.folder import JOURNAL, PROTOCOL, Study, ledger_path, read_protocol_text, working_on
+from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
 from depthcast.study.journal import Journal
+from depthcast.study.ledger import Ledgers
 from depthcast.study.protocol import Protocol, parse_protocol
-from depthcast.study.provenance import code_record, model_records
+from depthcast.study.provenance import code_record, environment_record, model_records, venue_table_name
 from depthcast.study.records import LOCK_VERSION, IntegrityError, Record, encode, now, sha256
-from depthcast.study.seals import SealedCohort
+from depthcast.study.seals import SealedCohort, missing_reuse
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError
 
+RESCANS = (
+    "Each scan counts as a venue of its own. If some show the same place, they are not independent: give the source a "
+    'table of scans and venues, as venues = "venues.csv", before the lock.'
+)
 _APPENDABLE = ("sources", "cohorts", "arms", "contrasts", "rules", "exclusions")
 
 
@@ -33,8 +37,11 @@ def lock(path: Path) -> Study:
             )
         text = read_protocol_text(folder)
         protocol = parse_protocol(text, folder / PROTOCOL)
-        record = {"study_id": uuid.uuid4().hex} | _pin(protocol, folder, text, {}, statistics.LEAST_VENUES)
-        _record(folder, journal, protocol, record, "lock", "audit/lock.json")
+        for missing in missing_reuse(protocol, folder):
+            raise InputError(f"{missing} Correct its path, which is relative to the protocol, or remove it.")
+        ledgers = Ledgers.of(protocol, folder, uuid.uuid4().hex)
+        record = _pin(protocol, folder, text, {}, statistics.LEAST_VENUES, ledgers)
+        _record(folder, journal, protocol, record, "lock", "audit/lock.json", ledgers)
         write_copies(study := Study(folder))
         return study
 
@@ -49,18 +56,16 @@ def amend(path: Path, reason: str) -> Study:
         note = f"\n# Amendment {number} ends here. Reason: {' '.join(reason.split())}\n"
         protocol = parse_protocol(study.text + study.appended + note, folder / PROTOCOL)
         _require_only_additions(study.protocol, protocol, folder)
-        record = _pin(protocol, folder, study.appended + note, study.planned, study.least_venues)
-        concerns = _concerned_cohorts(study, protocol, record)
-        if read := [cohort for cohort in concerns if study.is_open(cohort)]:
-            raise IntegrityError(
-                f"Late amendment: it concerns the cohort {read[0]}, whose truth has been read. Restore "
-                f"{folder / PROTOCOL} from audit/protocol.locked.toml, and ask the new question in a new study."
-            )
+        record = _pin(protocol, folder, study.appended + note, study.planned, study.least_venues, study.ledgers)
+        # An arm that a run has just found changed, in what the lock does not pin.
+        restarts = [event["arm"] for event in study.journal.events[-1:] if "arm" in event]
+        concerns = protocol.named("fit", "confirm", "describe") if restarts else _concerned(study, protocol, record)
+        _require_unread(study, concerns)
         _require_sealed_layers(study, protocol)
-        record = {"study_id": study.identity["study_id"], "reason": reason, "concerns": concerns} | record
+        record = {"reason": reason, "concerns": concerns, "restarts": restarts} | record
         # The protocol comes first: should the command die here, the note is only more text to amend.
         write_bytes(folder / PROTOCOL, (study.text + record["text"]).encode())
-        _record(folder, study.journal, protocol, record, "amend", f"audit/amendment_{number}.json")
+        _record(folder, study.journal, protocol, record, "amend", f"audit/amendment_{number}.json", study.ledgers)
         write_copies(study := Study(folder))
         return study
 
@@ -77,7 +82,9 @@ def shortfalls(protocol: Protocol, cohorts: dict[str, list[Venue]], least_venues
             )
 
 
-def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]], least_venues: int) -> Record:
+def _pin(
+    protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Venue]], least_venues: int, ledgers: Ledgers
+) -> Record:
     models, seen = model_records(protocol, folder)
     cohorts, skipped = plan_cohorts(protocol, folder, planned)
     require_unseen(planned | cohorts, seen)
@@ -85,33 +92,51 @@ def _pin(protocol: Protocol, folder: Path, text: str, planned: dict[str, list[Ve
     for exclusion in protocol.exclusions:
         if exclusion.venue not in known:
             raise InputError(f"The excluded venue {exclusion.venue!r} is in no cohort. Use an id from episodes.json.")
-    entries = ledger.read_ledger(path := ledger_path(protocol, folder))
     for name, venues in cohorts.items():  # a spent venue is the graver fault, so it is named first
-        ledger.check(path, entries, protocol.cohort(name), venues)
+        ledgers.check(protocol.cohort(name), venues)
     for refusal in shortfalls(protocol, planned | cohorts, least_venues):
         raise InputError(refusal)
     members = {name: [venue.model_dump(exclude_defaults=True) for venue in venues] for name, venues in cohorts.items()}
     return {
         "version": LOCK_VERSION,
+        "study_id": ledgers.study_id,
         "least_venues": least_venues,
         "time": now(),
         "text": text,
         "code": code_record(),
         "models": models,
+        "environment": environment_record(),
         "cohorts": members,
         "skipped": skipped,
     }
 
 
-def _record(folder: Path, journal: Journal, protocol: Protocol, record: Record, event: str, file: str) -> None:
+def _record(
+    folder: Path, journal: Journal, protocol: Protocol, record: Record, event: str, file: str, ledgers: Ledgers
+) -> None:
     cohorts = [
         (protocol.cohort(name), [Venue(**venue) for venue in venues]) for name, venues in record["cohorts"].items()
     ]
-    identity = {"study_id": record["study_id"], "study": protocol.name}
-    ledger.enter(ledger_path(protocol, folder), identity, cohorts, "locked")
+    ledgers.enter(cohorts, "locked")
     data = encode(record)
     write_bytes(folder / file, data)
     journal.add(event, file=file, sha256=sha256(data))
+
+
+def _require_unread(study: Study, cohorts: list[str]) -> None:
+    """By this study, or by a copy of its folder."""
+    copies = {
+        e.cohort: path
+        for path, e in study.ledgers.others()
+        if e.study_id == study.ledgers.study_id and e.action == "read"
+    }
+    for cohort in (name for name in cohorts if study.is_open(name) or name in copies):
+        reader = "" if study.is_open(cohort) else f" by a copy of this study, as {copies[cohort]} says"
+        raise IntegrityError(
+            f"Late amendment: it concerns the cohort {cohort}, whose truth has been read{reader}. Undo the change "
+            f"({study.folder / 'audit'} has the locked protocol and the arms' source), and ask the new question in a "
+            "new study."
+        )
 
 
 def _require_only_additions(old: Protocol, new: Protocol, folder: Path) -> None:
@@ -126,7 +151,7 @@ def _require_only_additions(old: Protocol, new: Protocol, folder: Path) -> None:
 
 def _require_sealed_layers(study: Study, new: Protocol) -> None:
     """Once truth is read no seal is made again, so a new contrast can score only what the seals hold."""
-    for contrast in new.contrasts[len(study.protocol.contrasts) :] if study.journal.all("open") else ():
+    for contrast in new.contrasts[len(study.protocol.contrasts) :] if study.has_read else ():
         for cohort in (name for name in contrast.cohorts if study.journal.all("seal", cohort=name)):
             for name, receipt in SealedCohort(study, cohort).receipts().items():
                 product, layers = name.rsplit(".", 1)[1], receipt.get("layers", [])
@@ -137,17 +162,17 @@ def _require_sealed_layers(study: Study, new: Protocol) -> None:
                     )
 
 
-def _concerned_cohorts(study: Study, new: Protocol, record: Record) -> list[str]:
+def _concerned(study: Study, new: Protocol, record: Record) -> list[str]:
     """Worked out from the change itself, so that nobody has to declare it."""
     old = study.protocol
     every, held_out = new.named("fit", "confirm", "describe"), new.named("confirm", "describe")
-    # A method's network comes with depthcast. Once truth is read, seals outlast an upgrade; before, they are remade.
     upgraded = record["code"] != study.code
-    shipped = {f"arm {arm.name}" for arm in old.arms if arm.method and upgraded}
-    changed = {name for name in study.models.keys() - shipped if record["models"].get(name) != study.models[name]}
-    if new.arms != old.arms or changed or (record["models"] != study.models and not upgraded):
+    added = {venue_table_name(source) for source in new.sources[len(old.sources) :]}
+    models = {name: found for name, found in record["models"].items() if name not in added}
+    if new.arms != old.arms or study.changed_models(models, upgraded):
         return every
-    concerned = set(held_out if study.journal.all("open") else every) if upgraded else set()
+    # Once truth is read, seals outlast an upgrade; before, they are remade.
+    concerned = set(held_out if study.has_read else every) if upgraded else set()
     for cohort in new.cohorts[len(old.cohorts) :]:
         concerned |= set(every) if cohort.role == "fit" else {cohort.name}
     for contrast in new.contrasts[len(old.contrasts) :]:

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import stats
 
 from depthcast.scoring import statistics
-from depthcast.study.folder import JOURNAL, Study, study_folder
+from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, study_folder
 from depthcast.study.journal import Journal
+from depthcast.study.protocol import parse_protocol
 from depthcast.study.records import Record, decode, read_bytes
 from depthcast.study.trial import RESULT
 from depthcast.support.errors import InputError
@@ -53,24 +54,24 @@ class Pilot:
         return self.spread * math.sqrt(freedom / stats.chi2.ppf(0.2, freedom))
 
     def venues_needed(self) -> int | None:
-        """For the target power, by the normal approximation."""
-        if not self.effect:
+        """To show b better with the target power, by the normal approximation. None if it is not better."""
+        if self.effect <= 0:
             return None
         z = stats.norm.ppf(0.975) + stats.norm.ppf(TARGET)
-        return max(math.ceil(min(z * self.spread / abs(self.effect), 1e6) ** 2), statistics.LEAST_VENUES)
+        return max(math.ceil(min(z * self.spread / self.effect, 1e6) ** 2), statistics.LEAST_VENUES)
 
-    def power(self, venues: int) -> Power:
+    def power(self, venues: int, interval: statistics.Interval) -> Power:
         rng, size = np.random.default_rng(0), (TRIALS, venues)
         noise = rng.choice(self.shape, size) if len(self.shape) >= _VENUES_FOR_A_SHAPE else rng.standard_normal(size)
         cases = ((self.effect, self.spread), (self.effect, self.wider_spread), (0, self.spread))
-        usual, wider, equal = (statistics.simulated_verdicts(mean + spread * noise) for mean, spread in cases)
+        usual, wider, equal = (statistics.simulated_verdicts(mean + spread * noise, interval) for mean, spread in cases)
         right = ["HARMFUL"] if self.effect < 0 else ["SUPPORTED", "PARTIAL"]
         found = (np.isin(usual, right), usual == "SUPPORTED", np.isin(wider, right), equal != "NOT_ESTABLISHED")
         return Power(*(float(each.mean()) for each in found))
 
 
-def pilot_contrasts(path: Path) -> list[Record]:
-    """Those of the study's analysis if it has one, or else of its last trial."""
+def pilot_contrasts(path: Path) -> tuple[list[Record], statistics.Interval]:
+    """Those of the study's analysis if it has one, or else of its last trial; and the interval that judges them."""
     folder = study_folder(path)
     if event := Journal(folder / JOURNAL).last("analysis"):
         contrasts = Study(folder, amending=True).read_record(event)["contrasts"]
@@ -80,4 +81,4 @@ def pilot_contrasts(path: Path) -> list[Record]:
         raise InputError(f"{path} has no pilot yet. Make one with: depthcast study try {path} --venues 10")
     if not contrasts:
         raise InputError(f"{path} has no [[contrasts]] to plan for. Add one, and run: depthcast study try {path}")
-    return contrasts
+    return contrasts, parse_protocol(read_protocol_text(folder), folder / PROTOCOL).interval

@@ -1,99 +1,45 @@
-"""One episode's work, as a worker does it. It sees the arrived frames and the queries' cameras, and no truth.
-
-An episode has one *product* for each thing that is computed: "state" (R7, and the three actions of one TTT run),
-"jepa" (log P), and "arm-NAME" for each arm that needs a computation of its own.
-"""
+"""One episode's work, as a worker does it. It sees the arrived frames and the queries' cameras, and no truth."""
 
 import io
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 
 from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
-from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import view_of
 from depthcast.methods.published.shared_run import Layers, shared_layers
 from depthcast.methods.settings import Settings
 from depthcast.scene.scene import fit
 from depthcast.scoring.answers import Answer, checked_answers, read_answers, require_metres
-from depthcast.scoring.entry_points import find_entry_point, users_traceback
-from depthcast.scoring.episodes import Episode
-from depthcast.splat.devices import Device
-from depthcast.study.audit import ReadAudit, audited
-from depthcast.study.cohorts import Venue, reopen
+from depthcast.scoring.entry_points import users_traceback
+from depthcast.scoring.own_process import OwnFailure
+from depthcast.study.audit import audited
+from depthcast.study.cohorts import reopen
 from depthcast.study.content import file_sha256, inputs_sha256
 from depthcast.study.gpus import claim_gpu
-from depthcast.study.protocol import Arm, Source, StudySettings
-from depthcast.study.provenance import arm_files, arm_models, code_record, fit_options, jepa_of, listed_files
-from depthcast.study.records import IntegrityError, Record, digest
+from depthcast.study.memory import peak_memory
+from depthcast.study.own_arms import own_answers
+from depthcast.study.protocol import Arm
+from depthcast.study.provenance import arm_models, code_record, fit_options, jepa_of, listed_files
+from depthcast.study.records import IntegrityError
 from depthcast.study.sources import query_camera
-from depthcast.support.costs import peak_memory_mb, timed
+from depthcast.study.tasks import Inputs, Outcome, Product, Task
+from depthcast.support.costs import timed
 from depthcast.support.errors import DepthcastError, InputError, UnavailableError
 from depthcast.support.extras import require
 
 # The audit, the thread count and the peak memory all belong to the process.
 _ONE_AT_A_TIME = threading.Lock()
-# What an arm read once, as when it was imported, shapes every later episode of this process.
-_UNPINNED: dict[tuple[Path, str], dict[str, str]] = {}
-
-
-@dataclass(frozen=True)
-class Task:
-    folder: Path
-    cohort: str
-    source: Source
-    venue: Venue
-    number: int
-    settings: StudySettings
-    products: dict[str, Arm | None]
-    code: Record
-    models: dict[str, str]
-    device: Device
-    files: list[str]  # those that the protocol pins for every arm
-    arms_with_error_bars: set[str]
-
-    @property
-    def episode(self) -> Episode:
-        return self.venue.episodes[self.number]
-
-    @property
-    def episode_id(self) -> str:
-        return self.venue.episode_id(self.number)
-
-
-@dataclass
-class Product:
-    data: bytes = b""  # an .npz with the arrays "QUERY.LAYER"
-    costs: dict[str, float] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    models: Record = field(default_factory=dict)
-    layers: list[str] = field(default_factory=list)
-    unpinned: dict[str, str] = field(default_factory=dict)  # the hash of each file that the arm read, unlisted
-
-
-@dataclass
-class Outcome:
-    products: dict[str, Product] = field(default_factory=dict)
-    audit: Record = field(default_factory=dict)
-    failure: str | None = None
-    traceback: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    native: list[Frame]
-    frames: list[Frame]  # cropped, if the source says so
-    cameras: list[Camera]
 
 
 def run_episode(task: Task) -> Outcome:
@@ -103,17 +49,16 @@ def run_episode(task: Task) -> Outcome:
         try:
             scan = reopen(task.source, task.folder, task.venue)
             cameras = [query_camera(scan, task.source, index) for index in task.episode.queries]
-            with audited(scan, task.episode, task.episode_id, task.folder / "truth") as audit:
+            with audited(scan, task.episode, task.episode_id) as outcome.audit:
                 inputs = read_inputs(task, scan, cameras)
-                audit.bar_containers()
-                outcome.audit = audit.record()
                 for step in task.products:
-                    outcome.products[step] = _produce(step, task, inputs, audit)
+                    outcome.products[step] = _produce(step, task, scan, inputs)
         except (IntegrityError, UnavailableError):
             raise
         except (Exception, SystemExit) as error:  # a user's arm may raise anything
             cause = str(error) if isinstance(error, DepthcastError) else f"{type(error).__name__}: {error}"
-            outcome.failure, outcome.traceback = f"{step}: {cause}", users_traceback(error)
+            outcome.failure = f"{step}: {cause}"
+            outcome.traceback = error.traceback if isinstance(error, OwnFailure) else users_traceback(error)
         return outcome
 
 
@@ -141,8 +86,8 @@ def _prepared_worker(task: Task) -> Iterator[None]:
         claim_gpu()
     # The order of a sum may depend on the number of threads, so that is the protocol's, whatever the machine.
     own_threads, opencv_threads = os.environ.get("DEPTHCAST_THREADS"), cv2.getNumThreads()
-    os.environ["DEPTHCAST_THREADS"] = str(task.settings.threads)
-    cv2.setNumThreads(task.settings.threads)
+    os.environ["DEPTHCAST_THREADS"] = str(task.protocol.settings.threads)
+    cv2.setNumThreads(task.protocol.settings.threads)
     try:
         yield
     finally:
@@ -153,22 +98,22 @@ def _prepared_worker(task: Task) -> Iterator[None]:
 
 def _pin_torch_threads(task: Task) -> None:
     if torch := sys.modules.get("torch"):
-        torch.set_num_threads(task.settings.threads)
+        torch.set_num_threads(task.protocol.settings.threads)
 
 
-def _produce(name: str, task: Task, inputs: Inputs, audit: ReadAudit) -> Product:
-    product, arm = Product(), task.products[name]
-    if arm is not None:
-        answers = _arm_answers(arm, task, inputs, product, audit)
-        queries = [{layer_name(arm, kind): values for kind, values in answer.items()} for answer in answers]
-    elif name == "jepa":
-        jepa, views = _locked_jepa(task), [view_of(frame) for frame in inputs.frames]
-        with timed(product.costs, "log_p_s"):
-            queries = [{"log_p": jepa.log_p(views, camera)} for camera in inputs.cameras]
-    else:
-        queries = _state_layers(task, inputs, product)
+def _produce(name: str, task: Task, scan: Capture, inputs: Inputs) -> Product:
+    product, arm = Product(processor=get_host_cpu_name()), task.products[name]
+    with nullcontext() if arm and arm.is_users else peak_memory(product.costs, task.device == "cuda"):
+        if arm is not None:
+            answers = _arm_answers(arm, task, scan, inputs, product)
+            queries = [{layer_name(arm, kind): values for kind, values in answer.items()} for answer in answers]
+        elif name == "jepa":
+            jepa, views = _locked_jepa(task), [view_of(frame) for frame in inputs.frames]
+            with timed(product.costs, "log_p_s"):
+                queries = [{"log_p": jepa.log_p(views, camera)} for camera in inputs.cameras]
+        else:
+            queries = _state_layers(task, inputs, product)
     product.data, product.layers = packed(queries), list(queries[0])
-    product.costs["peak_memory_mb"] = peak_memory_mb()
     return product
 
 
@@ -204,28 +149,30 @@ def _require_locked(task: Task, model: str, found_sha256: str) -> None:
 
 
 def _locked_jepa(task: Task) -> Any:
-    jepa = jepa_of(task.settings, task.folder)
+    jepa = jepa_of(task.protocol.settings, task.folder)
     _require_locked(task, "H-JEPA", jepa.sha256)
     _pin_torch_threads(task)
     return jepa
 
 
 def _state_layers(task: Task, inputs: Inputs, product: Product) -> list[Layers]:
-    locked = task.settings.model_dump(include=set(Settings.model_fields))
+    locked = task.protocol.settings.model_dump(include=set(Settings.model_fields))
     settings = Settings(**locked, device=task.device, preset="published" if task.source.cropped else None)
     if settings.encoder == "depthsplat":
         require("torch", "depthsplat", "DepthSplat's encoder")
         _pin_torch_threads(task)
     jepa = _locked_jepa(task) if settings.gate else None
-    queries, log = shared_layers(inputs.native, inputs.cameras, settings, task.settings.short_steps, jepa)
-    product.costs, product.warnings, product.models = log.costs, log.warnings, log.models.get("depthsplat", {})
+    queries, log = shared_layers(inputs.native, inputs.cameras, settings, task.protocol.settings.short_steps, jepa)
+    product.costs |= log.costs
+    product.warnings, product.models = log.warnings, log.models.get("depthsplat", {})
     if product.models:
         _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
+        _require_locked(task, "DINOv2", product.models["dinov2_source_sha256"])
     return queries
 
 
-def _arm_answers(arm: Arm, task: Task, inputs: Inputs, product: Product, audit: ReadAudit) -> list[Answer]:
-    shared = listed_files(task.files, task.folder)
+def _arm_answers(arm: Arm, task: Task, scan: Capture, inputs: Inputs, product: Product) -> list[Answer]:
+    shared = listed_files(task.protocol.files, task.folder)
     found = arm_models(arm, task.folder)[0] | {f"file {name}": file_sha256(path) for name, path in shared.items()}
     for model, found_sha256 in found.items():
         _require_locked(task, model, found_sha256)
@@ -236,21 +183,11 @@ def _arm_answers(arm: Arm, task: Task, inputs: Inputs, product: Product, audit: 
         product.warnings += scene.warnings
         return answers
     if arm.entry_point:
-        entry = find_entry_point(arm.entry_point, task.folder)
-        pinned = [path.resolve() for path in (*shared.values(), *arm_files(arm, task.folder).values())]
-        audit.take_own_files()
-        with entry.loaded(version := digest(task.models)) as function, timed(product.costs, "total_s"):
-            _pin_torch_threads(task)
-            answers = checked_answers(
-                function(list(inputs.frames), list(inputs.cameras), **arm.options), inputs.cameras
-            )
-        unpinned = _UNPINNED.setdefault((entry.file, version), {})
-        unpinned |= {str(p): file_sha256(p) for p in audit.take_own_files() if not any(map(p.is_relative_to, pinned))}
-        product.unpinned = dict(sorted(unpinned.items()))
+        answers = own_answers(arm, task, scan, inputs, product)
     else:
         folder = task.folder / Path(str(arm.predictions)).expanduser()
         answers = checked_answers(read_answers(folder, task.episode_id, inputs.cameras), inputs.cameras)
     product.warnings += require_metres(answers, inputs.frames)
-    if arm.name in task.arms_with_error_bars and len(answers[0]) == 1:
+    if arm.name in task.protocol.arms_with_error_bars and len(answers[0]) == 1:
         raise InputError("A contrast scores its error bars, and it gave none. Give uncertainty, or low and high.")
     return answers

@@ -12,7 +12,7 @@ from depthcast.methods.published.shared_run import published_method
 from depthcast.methods.settings import MethodName
 from depthcast.scoring.episodes import STRIDES
 from depthcast.scoring.scores import ERROR_BAR_SCORES, MEANINGS
-from depthcast.scoring.statistics import Comparison, Verdict
+from depthcast.scoring.statistics import Comparison, Interval, Verdict
 from depthcast.study.records import require_version
 from depthcast.support.errors import InputError
 from depthcast.synthetic.capture import FIRST_TRAINING_SEED
@@ -49,6 +49,7 @@ class Source(_Section):
     captures: str | None = None
     pattern: str = "*"
     reader: dict[str, Any] = {}
+    venues: str | None = None  # a table of scans and venues
     require_venue: bool = False
     seeds: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(lt=FIRST_TRAINING_SEED)]] | None = None
     size: tuple[Annotated[int, Field(ge=16, le=2048)], Annotated[int, Field(ge=16, le=2048)]] = (160, 128)
@@ -62,6 +63,8 @@ class Source(_Section):
     def _check(self) -> "Source":
         if (self.captures is None) == (self.seeds is None):
             raise ValueError("give either captures or seeds")
+        if self.seeds and self.venues:
+            raise ValueError("a table of venues is for captures, not for seeds")
         if self.seeds and not 0 <= self.seeds[1] - self.seeds[0] < MAX_VENUES:
             raise ValueError(f"seeds is [first, last], and may span up to {MAX_VENUES:,} venues")
         return self
@@ -110,6 +113,10 @@ class Arm(_Section):
         """Whether the episode's one TTT run gives this arm, so that it costs nothing more."""
         return bool(self.action or self.fusion or (self.method and not self.options and published_method(self.method)))
 
+    @property
+    def is_users(self) -> bool:
+        return bool(self.entry_point or self.predictions)
+
 
 class Contrast(_Section):
     a: Name
@@ -152,7 +159,8 @@ class Protocol(_Section):
     name: str = Field(min_length=1, max_length=200)
     question: str = ""
     seed: int = 0
-    ledger: str = "../depthcast-ledger.jsonl"
+    interval: Interval = "studentised"
+    ledger: str | None = None
     reuse: list[str] = []
     files: list[str] = []
     settings: StudySettings = StudySettings()

@@ -1,8 +1,10 @@
-"""What the lock pins besides the protocol: the code and the models."""
+"""What the lock pins besides the protocol: the code, the models and the environment."""
 
 import inspect
 import os
+import platform
 from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ from depthcast.scene.scene import fit
 from depthcast.scoring.entry_points import find_entry_point
 from depthcast.splat.lift import LIFT_VERSION
 from depthcast.study.content import file_sha256
-from depthcast.study.protocol import Arm, Protocol, StudySettings
+from depthcast.study.protocol import Arm, Protocol, Source, StudySettings
 from depthcast.study.records import Record, digest, sha256
+from depthcast.study.sources import venue_table_path
 from depthcast.support.errors import InputError
 from depthcast.version import __version__
 
+SHOWN_VERSIONS = ("system", "python", "numpy", "scipy", "numba", "onnxruntime", "torch")
 _FILE_OPTIONS = ("fusion", "gaussians")  # the options of `fit` that name a file
 _PACKAGE = Path(__file__).parents[1]
 
@@ -33,6 +37,14 @@ def code_record(package: Path = _PACKAGE) -> Record:
     return {"depthcast": __version__, "lift_version": LIFT_VERSION} | hashes
 
 
+@cache
+def environment_record() -> dict[str, str]:
+    """Recorded, and not enforced: last digits may vary with these, and so may a user's function."""
+    packages = {str(each.name).lower(): each.version for each in reversed(list(distributions()))}
+    system = {"system": f"{platform.system()} {platform.machine()}", "python": platform.python_version()}
+    return system | dict(sorted(packages.items()))
+
+
 def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Each model's hash, and the venues and scans that each has seen."""
     hashes = {f"file {name}": file_sha256(path) for name, path in listed_files(protocol.files, folder).items()}
@@ -41,10 +53,16 @@ def model_records(protocol: Protocol, folder: Path) -> tuple[dict[str, str], dic
         jepa = jepa_of(protocol.settings, folder)
         hashes["H-JEPA"], seen["H-JEPA"] = jepa.sha256, list(jepa.venues)
     if protocol.settings.encoder == "depthsplat":
-        hashes["DepthSplat"] = _depthsplat_sha256()
+        hashes |= _depthsplat_hashes()
+    for source in (source for source in protocol.sources if source.venues):
+        hashes[venue_table_name(source)] = file_sha256(venue_table_path(source, folder))
     for own_hashes, own_seen in (arm_models(arm, folder) for arm in protocol.arms):
         hashes, seen = hashes | own_hashes, seen | own_seen
     return hashes, seen
+
+
+def venue_table_name(source: Source) -> str:
+    return f"venues of {source.name}"
 
 
 def arm_models(arm: Arm, folder: Path) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -58,7 +76,7 @@ def arm_models(arm: Arm, folder: Path) -> tuple[dict[str, str], dict[str, list[s
     if model := method_named(arm.method).model():
         hashes[label], seen[f"the model of {arm.method}"] = model.sha256, model.venues
     if settings.encoder == "depthsplat":
-        hashes[f"{label} DepthSplat"] = _depthsplat_sha256()
+        hashes |= {f"{label} {name}": found for name, found in _depthsplat_hashes().items()}
     if settings.gate or options.get("fusion_arm") in LOG_P_ARMS:
         jepa = jepa_of(StudySettings(), folder)
         hashes[f"{label} H-JEPA"], seen[f"the H-JEPA of the {label}"] = jepa.sha256, list(jepa.venues)
@@ -93,10 +111,11 @@ def fit_options(arm: Arm, folder: Path) -> Record:
     return {name: folder / str(value) if name in _FILE_OPTIONS else value for name, value in arm.options.items()}
 
 
-def _depthsplat_sha256() -> str:
+def _depthsplat_hashes() -> dict[str, str]:
+    from depthcast.methods.published.depthsplat_checkout import dinov2_sha256, find_checkouts
     from depthcast.methods.published.depthsplat_weights import find_checkpoint
 
-    return file_sha256(find_checkpoint())
+    return {"DepthSplat": file_sha256(find_checkpoint()), "DINOv2": dinov2_sha256(find_checkouts()[1])}
 
 
 def jepa_of(settings: StudySettings, folder: Path) -> Any:

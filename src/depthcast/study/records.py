@@ -3,18 +3,16 @@
 import hashlib
 import json
 import os
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from depthcast.support.errors import DepthcastError, InputError, OutputError, require_known_format
+from depthcast.support.errors import DepthcastError, InputError, require_known_format, unwritable
 
 FORMAT_VERSION = 1  # of the protocol, the ledger, and every record in a study's folder but these:
-LOCK_VERSION = 2  # of the lock and its amendments. Version 1 knew data by name alone, and had no least cohort
+# Of the lock and its amendments. Version 1 knew data by name alone, and had no least cohort. Up to version 2 every
+# interval was the published one.
+LOCK_VERSION = 3
 Record = dict[str, Any]
 
 
@@ -80,58 +78,16 @@ def read_lines(path: Path) -> list[bytes]:
 
 def append_line(path: Path, record: Record, *, sync: bool = True) -> bytes:
     line = json.dumps({"version": FORMAT_VERSION, "time": now()} | record).encode()
-    with _opened(path) as file:
-        if file.seek(0, os.SEEK_END):
-            file.seek(-1, os.SEEK_END)
-            if file.read(1) != b"\n":
-                file.seek(0)
-                file.truncate(file.read().rfind(b"\n") + 1)
-        try:
+    try:
+        with path.open("a+b", buffering=0) as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":
+                    file.seek(0)
+                    file.truncate(file.read().rfind(b"\n") + 1)
             file.write(line + b"\n")
             if sync:
                 os.fsync(file.fileno())
-        except OSError as error:
-            raise OutputError(f"{path} cannot be written: {error.strerror}. Free some space.") from None
-    return line
-
-
-def _opened(path: Path) -> BinaryIO:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open("a+b", buffering=0)
     except OSError as error:
-        raise OutputError(f"{path} cannot be written: {error.strerror}. Choose a writable place.") from None
-
-
-def claim(path: Path) -> BinaryIO | None:
-    """Hold `path` until the returned file closes or the process dies. None if another holds it."""
-    file = _opened(path)
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        file.close()
-        return None
-    except OSError:  # some cluster file systems have no locks: carry on without
-        return file
-    return file
-
-
-@contextmanager
-def exclusive(path: Path, subject: Path, wait_s: float = 0) -> Iterator[None]:
-    deadline = time.monotonic() + wait_s
-    while (file := claim(path)) is None:
-        if time.monotonic() >= deadline:
-            raise OutputError(f"Another depthcast command is working on {subject}. Wait for it to end.")
-        time.sleep(0.05)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            file.close()
+        raise unwritable(path, error) from None
+    return line

@@ -5,6 +5,8 @@ import itertools
 from depthcast.methods.published.fusion import ARM_FEATURES
 from depthcast.scoring import statistics
 from depthcast.scoring.scores import MEANINGS
+from depthcast.scoring.words import method_text
+from depthcast.study.protocol import Arm, StudySettings
 from depthcast.study.records import Record
 from depthcast.support.tables import Rows
 
@@ -20,6 +22,33 @@ _CLAIMS = {
     "HARMFUL": "{b} is worse than {a}",
     "NOT_ESTABLISHED": "No difference is established between {b} and {a}",
 }
+INTERVALS = {
+    "published": "the paired percentile bootstrap of the CAJU-3D reports, which is too narrow on skewed differences",
+    "studentised": "a paired, studentised bootstrap",
+}
+ENCODERS = {
+    "lift": "depthcast's own lift of the measured depth, and not from DepthSplat as in the CAJU-3D reports",
+    "depthsplat": "DepthSplat's encoder, with the measured depth injected",
+}
+_FUSIONS = {
+    "CORE_B": "in equal parts",
+    "GEO_U": "by one fitted weight",
+    "KALMAN": "by a Kalman mask from H-JEPA's variance",
+}
+
+
+def arm_text(arm: Arm, settings: StudySettings) -> str:
+    if arm.fusion:
+        how = _FUSIONS.get(arm.fusion) or f"by weights fitted in bins of {', '.join(ARM_FEATURES[arm.fusion])}"
+        return f"The reprojected depth and the trained Gaussians' depth, mixed {how}."
+    if arm.action:
+        steps = {"OFF": 0, "SHORT": min(settings.short_steps, settings.steps), "FULL": settings.steps}[arm.action]
+        return f"Depth rendered from one Gaussian for each input pixel, after {steps} steps of test-time training."
+    if arm.predictions:
+        return f"Predictions made elsewhere, from the folder {arm.predictions}."
+    text = f"{arm.method}: {method_text(arm.method)}" if arm.method else f"The authors' function {arm.entry_point}."
+    options = ", ".join(f"{name} = {value}" for name, value in arm.options.items())
+    return text + f" Options: {options}." * bool(options)
 
 
 def score_of(contrast: Record) -> str:
@@ -81,6 +110,13 @@ def cautions(report: Record) -> list[str]:
         "venue(s) were excluded": len(report["exclusions"]),
         "run(s) were stopped by a broken rule": len(report["refusals"]),
         "file(s) that the lock does not pin were read by an arm": len({e["file"] for e in report["unpinned_files"]}),
+    }
+    counts |= {
+        "arm(s) ran where only Python's own reads of the captures could be stopped": len(report["unconfined_arms"]),
+        "confirming cohort(s) hold venues whose truth another study had read": len(report["confirmed_on_read_venues"]),
+        "confirming scan(s) count as a venue each, since no table says which show the same place": report[
+            "venues_named_by_path"
+        ],
     }
     return [f"{count} {what}." for what, count in counts.items() if count]
 

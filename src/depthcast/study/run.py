@@ -1,19 +1,23 @@
 """Running a locked study: predict and seal, fit and freeze, then confirm twice. Every stage resumes."""
 
+import uuid
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from depthcast.scoring.own_process import own_processes
 from depthcast.splat.devices import Device
 from depthcast.study import seals
-from depthcast.study.analysis import analyse, fitted_tables
+from depthcast.study.analysis import analyse, cost_rows, fitted_tables
 from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
 from depthcast.study.gpus import visible_gpus
-from depthcast.study.producers import Outcome, Task, run_episode
+from depthcast.study.producers import run_episode
 from depthcast.study.protocol import Protocol
 from depthcast.study.records import IntegrityError, sha256
+from depthcast.study.steadiness import require_steady
+from depthcast.study.tasks import Outcome, Task
 from depthcast.study.teacher import TeacherAccess
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError
@@ -38,12 +42,19 @@ class Execution:
         workers = max(len(visible_gpus()), 1) if one_a_gpu else self.workers
         return Pool(workers, self.scheduler, protocol.settings.threads, self.say)
 
+    def placed(self, tasks: list[Task]) -> list[Task]:
+        run_id = uuid.uuid4().hex
+        return [replace(task, device=self.device, run_id=run_id) for task in tasks]
+
 
 def run(path: Path, execution: Execution, until: Stage = "confirm", accept_failures: bool = False) -> Study:
     with working_on(path) as folder:
         study = Study(folder)
         study.require_locked_code()
-        _predict(study, execution, accept_failures)
+        for cohort in (cohort for cohort in study.protocol.cohorts if not study.is_open(cohort.name)):
+            study.ledgers.check(cohort, study.venues(cohort.name))  # the gate would refuse it, but hours later
+        with own_processes():
+            _predict(study, execution, accept_failures)
         if until == "predict":
             return study
         teacher, freeze = TeacherAccess(study, accept_failures), study.journal.last("freeze")
@@ -56,9 +67,9 @@ def run(path: Path, execution: Execution, until: Stage = "confirm", accept_failu
         return study
 
 
-def _publish(study: Study, event: str, file: str, data: bytes) -> None:
+def _publish(study: Study, event: str, file: str, data: bytes, **facts: object) -> None:
     write_bytes(study.folder / file, data)
-    study.journal.add(event, file=file, sha256=sha256(data), amendments=len(study.records) - 1)
+    study.journal.add(event, file=file, sha256=sha256(data), amendments=len(study.records) - 1, **facts)
 
 
 def _confirm(study: Study, teacher: TeacherAccess, execution: Execution) -> None:
@@ -66,13 +77,17 @@ def _confirm(study: Study, teacher: TeacherAccess, execution: Execution) -> None
         study.read_record(done)
         return
     execution.say("Scoring, twice.")
-    first = analyse(study, teacher, "analysis")
-    if analyse(study, teacher, "second analysis") != first:
+    try:
+        first, seconds = analyse(study, teacher, "analysis")
+    except IntegrityError as error:
+        study.journal.add("refusal", cause=str(error))
+        raise
+    if analyse(study, teacher, "second analysis")[0] != first:
         raise IntegrityError(
             f"The two analyses of {study.folder} differ, so neither is kept. Check the disk and the memory, and run "
             "the study again."
         )
-    _publish(study, "analysis", ANALYSIS, first)
+    _publish(study, "analysis", ANALYSIS, first, costs=cost_rows(seconds))
 
 
 def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
@@ -83,12 +98,18 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
             continue
         unsealed.append(cohort)
         standing = seals.standing_files(study, cohort)
-        for task in seals.tasks_of(study, cohort, execution.device):
+        for task in seals.tasks_of(study, cohort):
             if f"{seals.stem(task.episode_id, 'state')}.npz" in standing:
                 continue
-            missing = {name: arm for name, arm in task.products.items() if not seals.is_sealed(study, task, name)}
+            missing = {
+                name: arm
+                for name, arm in task.products.items()
+                if not (seals.is_sealed(task, name) or seals.reused(task, name))
+            }
             tasks += [replace(task, products=missing)] if missing else []
-    failures = _compute(study, tasks, execution) if tasks else {}
+    for missing_study in seals.missing_reuse(study.protocol, study.folder) if tasks else ():
+        execution.say(f"{missing_study} Its seals are computed again.")
+    failures = _compute(study, execution.placed(tasks), execution) if tasks else {}
     if failures and not accept_failures:
         listed = "".join(f"\n  {episode}: {cause}" for episode, cause in sorted(failures.items())[:10])
         raise InputError(
@@ -107,6 +128,9 @@ def _predict(study: Study, execution: Execution, accept_failures: bool) -> None:
                 f"Too few venues: without its failed episodes the cohort {cohort} has {left}, and a verdict needs "
                 f"{study.least_venues}. Its truth stays unread. Mend the failures and run again, or start a new study."
             )
+    if unsealed:
+        every = execution.placed([task for cohort in study.scored for task in seals.tasks_of(study, cohort)])
+        require_steady(study, every, Pool(0, execution.scheduler))
     for cohort in unsealed:
         seals.seal_cohort(study, cohort, failures)
 

@@ -1,50 +1,26 @@
 """Sealed predictions. A product has a receipt with its hash, and a cohort has a manifest of all its files' hashes."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from depthcast.methods.published.shared_run import Layers
-from depthcast.splat.devices import Device
 from depthcast.study.cohorts import Venue
 from depthcast.study.folder import Study
-from depthcast.study.producers import Outcome, Task, unpacked
-from depthcast.study.protocol import Arm, Protocol, Source
+from depthcast.study.producers import unpacked
+from depthcast.study.protocol import Protocol
 from depthcast.study.records import Record, decode, digest, encode, read_bytes, read_sealed, sha256
+from depthcast.study.tasks import Outcome, Task, products_of
 from depthcast.support.atomic import write_bytes
 
 
-def products_of(protocol: Protocol) -> dict[str, Arm | None]:
-    shared: dict[str, Arm | None] = dict.fromkeys(["state", "jepa"] if protocol.needs_log_p else ["state"])
-    return shared | {f"arm-{arm.name}": arm for arm in protocol.arms if not arm.shares_state}
-
-
-def tasks_of(study: Study, cohort: str, device: Device = "cpu") -> list[Task]:
-    where = (study.protocol, study.folder, cohort, study.protocol.source_of(cohort))
+def tasks_of(study: Study, cohort: str) -> list[Task]:
+    common = (study.folder, study.protocol, study.code, study.models, cohort, study.protocol.source_of(cohort))
     return [
-        task for venue in study.venues(cohort) for task in venue_tasks(*where, venue, study.code, study.models, device)
+        Task(*common, venue, number, products_of(study.protocol), study.restarts)
+        for venue in study.venues(cohort)
+        for number in range(len(venue.episodes))
     ]
-
-
-def venue_tasks(
-    protocol: Protocol,
-    folder: Path,
-    cohort: str,
-    source: Source,
-    venue: Venue,
-    code: Record,
-    models: dict[str, str],
-    device: Device,
-) -> list[Task]:
-    common = (
-        protocol.settings,
-        products_of(protocol),
-        code,
-        models,
-        device,
-        protocol.files,
-        protocol.arms_with_error_bars,
-    )
-    return [Task(folder, cohort, source, venue, number, *common) for number in range(len(venue.episodes))]
 
 
 def stem(episode_id: str, product: str) -> str:
@@ -54,43 +30,56 @@ def stem(episode_id: str, product: str) -> str:
 
 def recipe_key(task: Task, product: str) -> str:
     """A hash of all that the product depends on. A seal with the same key can stand in for computing it."""
-    source, venue, arm = task.source, task.venue, task.products[product]
+    source, venue, arm, settings = task.source, task.venue, task.products[product], task.protocol.settings
     recipe: list[object] = [task.code["sha256"], venue.id, venue.listing_sha256]
     recipe += [task.episode.inputs, source.cropped, source.size, source.sensor, repr(source.reader)]
-    recipe += [venue.inputs_sha256[task.number : task.number + 1], product, task.settings.threads]
+    recipe += [venue.inputs_sha256[task.number : task.number + 1], product, settings.threads]
     if arm is not None:
         owners = (f"arm {arm.name} ", "file ")
         own_models = {name: each for name, each in task.models.items() if f"{name} ".startswith(owners)}
         described = arm.model_dump(mode="json", exclude={"trained_on"})
-        return digest([*recipe, described, own_models, arm.name in task.arms_with_error_bars])
-    jepa = task.models["H-JEPA"] if product == "jepa" or task.settings.gate else None
+        anew = [name for name in task.restarts if name == arm.name]
+        return digest([*recipe, described, own_models, arm.name in task.protocol.arms_with_error_bars, *anew])
+    jepa = task.models["H-JEPA"] if product == "jepa" or settings.gate else None
     if product == "jepa":
         return digest([*recipe, jepa])
-    return digest([*recipe, jepa, task.models.get("DepthSplat"), task.settings.model_dump(exclude={"jepa"})])
+    encoder = [task.models.get(name) for name in ("DepthSplat", "DINOv2")]
+    return digest([*recipe, jepa, encoder, settings.model_dump(exclude={"jepa"})])
 
 
-def _matching(folder: Path, task: Task, product: str) -> tuple[Record, bytes] | None:
-    """The product's receipt and checked bytes, if `folder` holds it from the same recipe."""
-    base = stem(task.episode_id, product)
-    if not (path := folder / f"{base}.json").exists():
+def receipt_of(folder: Path, task: Task, product: str) -> Record | None:
+    """If `folder` holds the product from the same recipe."""
+    if not (path := folder / f"{stem(task.episode_id, product)}.json").exists():
         return None
     receipt = decode(read_bytes(path), path)
-    if receipt.get("key") != recipe_key(task, product):
-        return None
-    return receipt, read_sealed(folder / f"{base}.npz", str(receipt.get("sha256")))
+    return receipt if receipt.get("key") == recipe_key(task, product) else None
 
 
-def is_sealed(study: Study, task: Task, product: str) -> bool:
-    """Whether the study has the product, or can copy it from an earlier one. Checks its hash either way."""
-    if _matching(study.folder, task, product):
-        return True
+def data_of(folder: Path, task: Task, product: str, receipt: Record) -> bytes:
+    return read_sealed(folder / f"{stem(task.episode_id, product)}.npz", str(receipt.get("sha256")))
+
+
+def is_sealed(task: Task, product: str) -> bool:
+    """Checks its hash too."""
+    return bool((receipt := receipt_of(task.folder, task, product)) and data_of(task.folder, task, product, receipt))
+
+
+def missing_reuse(protocol: Protocol, folder: Path) -> Iterator[str]:
+    for earlier in protocol.reuse:
+        if not (folder / Path(earlier).expanduser() / "audit/lock.json").is_file():
+            yield f"reuse names {earlier}, where there is no locked study."
+
+
+def reused(task: Task, product: str) -> bool:
+    """Copy the product from an earlier study, if one has it."""
     arm = task.products[product]
     # Only what was made from pinned things is reused. Prediction files, for one, may have changed under their names.
     known = (task.source.seeds or task.venue.inputs_sha256) and not (arm and arm.predictions)
-    for earlier in study.protocol.reuse if known else []:
-        found = _matching(study.folder / Path(earlier).expanduser(), task, product)
-        if found and not found[0].get("unpinned"):
-            _write(study.folder, stem(task.episode_id, product), found[0] | {"reused_from": earlier}, found[1])
+    for earlier in task.protocol.reuse if known else []:
+        receipt = receipt_of(folder := task.folder / Path(earlier).expanduser(), task, product)
+        if receipt and not receipt.get("unpinned"):
+            data = data_of(folder, task, product, receipt)
+            _write(task.folder, stem(task.episode_id, product), receipt | {"reused_from": earlier}, data)
             return True
     return False
 
@@ -98,7 +87,8 @@ def is_sealed(study: Study, task: Task, product: str) -> bool:
 def seal_outcome(task: Task, outcome: Outcome) -> None:
     for name, product in outcome.products.items():
         receipt = {"key": recipe_key(task, name), "sha256": sha256(product.data), "device": task.device}
-        facts = {"audit": outcome.audit} | {key: value for key, value in vars(product).items() if key != "data"}
+        facts = {"run_id": task.run_id, "time_s": time.time(), "audit": outcome.audit}
+        facts |= {key: value for key, value in vars(product).items() if key != "data"}
         _write(task.folder, stem(task.episode_id, name), receipt | facts, product.data)
 
 
@@ -129,7 +119,7 @@ def seal_cohort(study: Study, cohort: str, failures: dict[str, str]) -> None:
 
 def standing_files(study: Study, cohort: str) -> Collection[str]:
     """Once any truth has been read, what was sealed before stands, whatever code is installed since."""
-    if not (study.journal.all("open") and study.journal.all("seal", cohort=cohort)):
+    if not (study.has_read and study.journal.all("seal", cohort=cohort)):
         return ()
     (sealed := SealedCohort(study, cohort)).check()
     return sealed.files

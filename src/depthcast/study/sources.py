@@ -26,6 +26,8 @@ def locations(source: Source, folder: Path) -> list[str]:
         found = sorted(path.relative_to(root).as_posix() for path in root.glob(source.pattern) if path.name[0] != ".")
     except (ValueError, NotImplementedError, IndexError):
         raise InputError(f'The pattern {source.pattern!r} cannot be used. Give a relative one, such as "*".') from None
+    if source.venues:  # the table may lie among the captures
+        found = [each for each in found if (root / each).resolve() != venue_table_path(source, folder).resolve()]
     if not found:
         raise InputError(
             f"The source {source.name} is empty: nothing matches {source.pattern!r} in {root}. "
@@ -44,6 +46,18 @@ def open_scan(source: Source, folder: Path, location: str) -> Capture:
 def real_place(source: Source, folder: Path, location: str) -> str:
     """The same for two links to one capture."""
     return location if source.seeds else str((_root(source, folder) / location).resolve())
+
+
+def capture_places(source: Source, folder: Path) -> list[Path]:
+    """The source's folder and its scans, which may be links to elsewhere."""
+    if source.seeds:
+        return []
+    root = _root(source, folder)
+    return [root, *(path for path in root.glob(source.pattern) if path.name != "__pycache__")]
+
+
+def venue_table_path(source: Source, folder: Path) -> Path:
+    return folder / Path(source.venues or "").expanduser()
 
 
 def _root(source: Source, folder: Path) -> Path:

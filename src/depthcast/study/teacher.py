@@ -1,12 +1,12 @@
 """The one gate to the truth."""
 
 import io
+import uuid
 from typing import Any
 
 import numpy as np
 
 from depthcast.captures.capture import Capture
-from depthcast.study import ledger
 from depthcast.study.cohorts import Venue, reopen
 from depthcast.study.content import stored_sha256
 from depthcast.study.folder import Study
@@ -71,7 +71,9 @@ class TeacherAccess:
         if not study.is_open(name):
             # A broken seal must show while the cohort is still unspent.
             SealedCohort(study, name).check()
-            notes = ledger.enter(study.ledger, study.identity, [(cohort, study.venues(name))], "read")
+            # The journal learns of the read first, so that a run which is killed here knows it as its own.
+            study.journal.add("claim", cohort=name, read_id=(read_id := uuid.uuid4().hex))
+            notes = study.ledgers.enter([(cohort, study.venues(name))], "read", read_id)
             study.journal.add("open", cohort=name, earlier_reads=notes)
         self._admitted[name] = {venue.id for venue in study.venues(name)}
 

@@ -1,6 +1,8 @@
 """A dry run of every arm, on a few venues that decide nothing."""
 
 import itertools
+import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,18 +12,21 @@ import numpy as np
 from depthcast.methods.published.fusion import FusionTable
 from depthcast.methods.published.shared_run import Layers
 from depthcast.scoring import statistics
-from depthcast.study import analysis, ledger, seals
+from depthcast.scoring.own_process import own_processes
+from depthcast.study import analysis, seals
 from depthcast.study.cohorts import Venue, plan_cohorts, reopen, require_unseen, spare_venues
 from depthcast.study.copies import export_inputs
-from depthcast.study.folder import JOURNAL, PROTOCOL, Study, ledger_path, read_protocol_text, working_on
+from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
 from depthcast.study.journal import Journal
-from depthcast.study.locking import shortfalls
-from depthcast.study.producers import Outcome, Task, run_episode, unpacked
+from depthcast.study.ledger import Ledgers
+from depthcast.study.locking import RESCANS, shortfalls
+from depthcast.study.producers import run_episode, unpacked
 from depthcast.study.protocol import Cohort, Protocol, Source, parse_protocol
 from depthcast.study.provenance import code_record, model_records
 from depthcast.study.records import IntegrityError, Record, encode
 from depthcast.study.run import Execution
 from depthcast.study.sources import truth_depth
+from depthcast.study.tasks import Outcome, Task, products_of
 from depthcast.support.atomic import write_bytes
 from depthcast.support.pools import DIED
 
@@ -42,33 +47,31 @@ class Trial:
 
 def try_study(path: Path, count: int, execution: Execution) -> Trial:
     """No truth is read unless every arm ran. The ledger then learns of the venues, so they can confirm nothing."""
-    with working_on(path) as folder:
+    with working_on(path) as folder, own_processes():
         study = Study(folder, amending=True) if Journal(folder / JOURNAL).all("lock") else None
         protocol = parse_protocol(read_protocol_text(folder), folder / PROTOCOL)
         models, seen = model_records(protocol, folder)
         cohorts = study.planned if study else {}
         cohorts = cohorts | plan_cohorts(protocol, folder, cohorts)[0]
         require_unseen(cohorts, seen)
-        chosen = list(itertools.islice(_harmless_venues(protocol, folder, cohorts, locked=bool(study)), count))
+        ledgers = Ledgers.of(protocol, folder, uuid.uuid4().hex)
+        chosen = list(itertools.islice(_harmless_venues(protocol, folder, cohorts, ledgers, locked=bool(study)), count))
         trial = Trial([venue.id for _, venue in chosen], any(arm.predictions for arm in protocol.arms))
         if not study:
-            trial.warnings |= dict.fromkeys(_obstacles_to_the_lock(protocol, folder, cohorts))
+            trial.warnings |= dict.fromkeys(_obstacles_to_the_lock(protocol, folder, cohorts, ledgers))
         if any(source is _ROOMS for source, _ in chosen):
             trial.warnings["The cohorts leave no venue to spare, so these are generated rooms."] = None
         tasks = [
-            task
+            Task(folder, protocol, code_record(), models, "trial", source, venue, number, products_of(protocol))
             for source, venue in chosen
-            for task in seals.venue_tasks(
-                protocol, folder, "trial", source, venue, code_record(), models, execution.device
-            )
+            for number in range(len(venue.episodes))
         ]
         for task in tasks if trial.exported else ():
             export_inputs(task, INPUTS)
         (folder / RESULT).unlink(missing_ok=True)
-        layers, seconds = _predict(tasks, protocol, execution, trial)
+        layers, seconds = _predict(execution.placed(tasks), protocol, execution, trial)
         if not trial.failures:
-            identity = {"study_id": "trial", "study": protocol.name}
-            ledger.enter(ledger_path(protocol, folder), identity, [(_COHORT, [venue for _, venue in chosen])], "read")
+            ledgers.enter([(_COHORT, [venue for _, venue in chosen])], "read")
             venues = {venue.id: _with_truth(source, folder, venue, layers) for source, venue in chosen}
             trial.record = _scored(protocol, venues, models, seconds, trial)
             write_bytes(folder / RESULT, encode(trial.record))
@@ -76,11 +79,10 @@ def try_study(path: Path, count: int, execution: Execution) -> Trial:
 
 
 def _harmless_venues(
-    protocol: Protocol, folder: Path, cohorts: dict[str, list[Venue]], locked: bool
+    protocol: Protocol, folder: Path, cohorts: dict[str, list[Venue]], ledgers: Ledgers, locked: bool
 ) -> Iterator[tuple[Source, Venue]]:
     """Those of cohorts that decide nothing, until the lock puts them behind the gate. Then those in no cohort."""
-    entries = ledger.read_ledger(ledger_path(protocol, folder))
-    spent = [entry for entry in entries if entry.action == "read"]
+    others = ledgers.others()
     own = [] if locked else protocol.named("fit", "describe")
     listed = ((protocol.source_of(name), venue) for name in own for venue in cohorts[name])
     real = itertools.chain(listed, spare_venues(protocol.sources, protocol.seed, folder, cohorts))
@@ -88,18 +90,23 @@ def _harmless_venues(
     for source, venue in itertools.chain(real, spare_venues([_ROOMS], protocol.seed, folder, cohorts)):
         if source is _ROOMS and found:
             return
-        roles = {entry.role for entry in entries if entry.shared([venue])}
-        if "protected" not in roles and ("confirm" not in roles or any(entry.shared([venue]) for entry in spent)):
+        entries = [use.entry for use in ledgers.uses([venue], others) if use.binding]
+        roles = {entry.role for entry in entries}
+        if "protected" not in roles and ("confirm" not in roles or any(entry.action == "read" for entry in entries)):
             found = found or source is not _ROOMS
             yield source, venue
 
 
-def _obstacles_to_the_lock(protocol: Protocol, folder: Path, cohorts: dict[str, list[Venue]]) -> Iterator[str]:
+def _obstacles_to_the_lock(
+    protocol: Protocol, folder: Path, cohorts: dict[str, list[Venue]], ledgers: Ledgers
+) -> Iterator[str]:
+    if any(venue.named_by_path for name in protocol.named("confirm") for venue in cohorts[name]):
+        yield RESCANS
     yield from shortfalls(protocol, cohorts, statistics.LEAST_VENUES)
-    entries = ledger.read_ledger(path := ledger_path(protocol, folder))
+    yield from (f"The lock will be refused: {text}" for text in seals.missing_reuse(protocol, folder))
     for cohort in protocol.cohorts:
         try:
-            ledger.check(path, entries, cohort, cohorts[cohort.name])
+            ledgers.check(cohort, cohorts[cohort.name])
         except IntegrityError as error:
             yield f"The lock will be refused. {error}"
 
@@ -142,7 +149,7 @@ def _scored(
     tables = {each["arm"]: FusionTable.from_dict(each) for each in fitted["tables"]}
     if tables:
         trial.warnings["The fusion tables were fitted on these same venues, which flatters them."] = None
-    scores = analysis.score_venues(protocol.arms, protocol.contrasts, venues.items(), tables)
+    scores = analysis.score_venues(protocol.arms, protocol.contrasts, venues.items(), tables, defaultdict(list))
     arms = {}
     for arm in protocol.arms:
         queries = [query for episodes in venues.values() for episode in episodes for query in episode]

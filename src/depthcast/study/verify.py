@@ -6,10 +6,11 @@ from pathlib import Path
 from depthcast.study.analysis import analyse, fitted_tables
 from depthcast.study.copies import check_copies
 from depthcast.study.folder import ANALYSIS, TABLES, Study, working_on
-from depthcast.study.ledger import read_ledger
+from depthcast.study.ledger import Entry, members, read_ledger
+from depthcast.study.provenance import SHOWN_VERSIONS, environment_record
 from depthcast.study.records import IntegrityError, Record, sha256
 from depthcast.study.report import check_report
-from depthcast.study.seals import SealedCohort, has_manifest, is_sealed, tasks_of
+from depthcast.study.seals import SealedCohort, has_manifest, is_sealed, missing_reuse, tasks_of
 from depthcast.study.teacher import TeacherAccess
 from depthcast.support.errors import DepthcastError, InputError
 
@@ -29,17 +30,19 @@ def verify(path: Path, report: Path | None = None) -> Iterator[str]:
             yield "ok    The code and the models are the locked ones."
         except DepthcastError as error:
             yield f"note  {error}"
+        yield from (f"note  {text}" for text in _other_environment(study))
+        yield from (f"note  {text}" for text in missing_reuse(study.protocol, folder))
         for cohort in study.scored:
             yield _check_seals(study, cohort)
         yield _check_ledger(study)
-        yield f"ok    The {check_copies(study)} copies of the protocol, the episodes and their inputs are unedited."
+        yield check_copies(study)
         _check_results(study)
         teacher = TeacherAccess(study)
         if (freeze := study.journal.last("freeze")) and all(map(study.is_open, study.protocol.named("fit"))):
             _require_same(study, freeze, fitted_tables(study, teacher))
             yield "ok    Fitting again gives the frozen fusion tables, byte for byte."
         if analysis := study.journal.last("analysis", amendments=len(study.records) - 1):
-            _require_same(study, analysis, analyse(study, teacher, "verification"))
+            _require_same(study, analysis, analyse(study, teacher, "verification")[0])
             yield "ok    Analysing again gives the same analysis, byte for byte."
         else:
             yield "note  The study has no analysis yet."
@@ -95,21 +98,48 @@ def _check_seals(study: Study, cohort: str) -> str:
         sealed = SealedCohort(study, cohort)
         sealed.check()
         return f"ok    {cohort}: {len(sealed.files)} sealed files match; {len(sealed.failures)} episode(s) failed."
-    matching = sum(is_sealed(study, task, product) for task in tasks_of(study, cohort) for product in task.products)
+    matching = sum(is_sealed(task, product) for task in tasks_of(study, cohort) for product in task.products)
     return f"note  {cohort}: not sealed yet; the {matching} products so far match their receipts."
 
 
+def _other_environment(study: Study) -> Iterator[str]:
+    locked, here = study.records[-1].get("environment", {}), environment_record()
+    if changed := [name for name in SHOWN_VERSIONS if locked.get(name, here.get(name)) != here.get(name)]:
+        yield "The lock had " + ", ".join(f"{name} {locked[name]} (here {here.get(name)})" for name in changed) + "."
+
+
 def _check_ledger(study: Study) -> str:
-    own = [entry for entry in read_ledger(study.ledger) if entry.study_id == study.identity["study_id"]]
-    if not own:
-        return f"note  The ledger {study.ledger} does not know this study, as when a study is copied elsewhere."
-    read = {entry.cohort for entry in own if entry.action == "read"}
-    if unlisted := sorted(read ^ set(filter(study.is_open, study.scored))):
-        raise IntegrityError(
-            f"The ledger {study.ledger} and the journal disagree on whether the truth of {unlisted[0]} was read. "
-            "Restore both from a copy; or, if a run was killed just then, run the study again."
-        )
+    ledgers, known = study.ledgers, False
+    for path in ledgers.paths:
+        own = ledgers.own(entries := read_ledger(path))
+        for entry in (entry for entry in own if entry.action == "read" and entry.role == "confirm"):
+            earlier = [(path, each) for each in entries[: entries.index(entry)] if each not in own]
+            if any(
+                use.binding and use.entry.action == "read" for use in ledgers.uses(study.venues(entry.cohort), earlier)
+            ):
+                raise IntegrityError(
+                    f"Spent cohort: {path} says that the truth of {entry.cohort} had been read when this study read "
+                    "it. Treat the result as exploratory."
+                )
+        if path == ledgers.named and (known := bool(own) or path.is_relative_to(study.folder)):
+            _require_entries(study, path, own)
+    if not known:
+        return f"note  The ledger {ledgers.named} does not know this study, as when a study is copied elsewhere."
     return "ok    The ledger agrees with the journal."
+
+
+def _require_entries(study: Study, ledger: Path, own: list[Entry]) -> None:
+    for cohort, planned in study.planned.items():
+        for action, venues in (("locked", planned), ("read", study.venues(cohort) * study.is_open(cohort))):
+            entries = [entry for entry in own if (entry.cohort, entry.action) == (cohort, action)]
+            if any(
+                {each for e in entries for each in getattr(e, key)} != set(want)
+                for key, want in members(venues).items()
+            ):
+                raise IntegrityError(
+                    f"The ledger {ledger} and the journal disagree on which venues of {cohort} were {action}. "
+                    "Restore both from a copy; or, if a run was killed just then, run the study again."
+                )
 
 
 def _require_same(study: Study, event: Record, data: bytes) -> None:
