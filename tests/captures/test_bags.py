@@ -272,8 +272,9 @@ def test_images_that_are_stamped_with_links(frames, tmp_path):
         recorder.image(COLOR, time_s, "color_link", frame.color, "rgb8")
         recorder.tf("/tf", time_s, "map", "camera_link", frame.camera.world_from_camera @ optical_from_link)
     path = recorder.write(tmp_path)
-    assert "--axes ros" in dc.load(path).warnings[0]
-    assert_color_placed(dc.load(path, axes="ros"), frames)
+    assert "x forward" in dc.load(path).warnings[0]
+    assert_color_placed(dc.load(path), frames)
+    np.testing.assert_allclose(dc.load(path, axes="opencv").poses, dc.load(path).poses @ optical_from_link, atol=1e-9)
 
 
 def test_orbbecs_undistorted_colour_is_preferred_and_described_by_p(tmp_path):

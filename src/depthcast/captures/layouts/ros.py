@@ -11,7 +11,15 @@ from depthcast.captures.io.bags.messages import depth_unit_of
 from depthcast.captures.io.bags.placing import place
 from depthcast.captures.io.bags.recording import Recording, Stream
 from depthcast.captures.io.bags.robots import Robot, robot_of
-from depthcast.captures.io.bags.topics import IMAGE_TYPES, POSE_TYPES, TF_TYPES, ImageTopics, camera_name, named_topic
+from depthcast.captures.io.bags.topics import (
+    IMAGE_TYPES,
+    POSE_TYPES,
+    TF_TYPES,
+    ImageTopics,
+    camera_name,
+    named_topic,
+    sensor_names,
+)
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.images import blaming
 from depthcast.captures.listing import Listing, Record, check_frame_count, wants_own_poses
@@ -47,6 +55,8 @@ def read(root: Entry, options: Options) -> Listing | dict[str, Listing]:
     listings = []
     for depth, possible in zip(depths, colors, strict=True):
         listing = _depth_listing(recording, depth, options)
+        if wants_own_poses(options):
+            place(listing, recording, robot, depth.imager, depths[0].frame, options)
         own = [each for each in possible if options.color_topic or _is_own(recording.streams[each], depth, robot)]
         if own:
             color = recording.streams[topics.sole(own, "--color-topic")]
@@ -56,23 +66,8 @@ def read(root: Entry, options: Options) -> Listing | dict[str, Listing]:
                 f"{depth.topic} has no colour: neither the names nor tf show {', '.join(topics.colors)} to be of its "
                 "camera. --color-topic says otherwise."
             )
-        if wants_own_poses(options):
-            place(listing, recording, robot, depth.imager, depths[0].frame, options)
-            if options.axes is None and options.body_from_camera is None and depth.imager.is_link:
-                listing.warnings.append(
-                    f"{depth.topic} is stamped with {depth.frame!r}, which is not named as an optical frame. It is "
-                    "assumed to have z forward. If it has x forward and z up, as a robot's links do, pass --axes ros."
-                )
         listings.append(listing)
     return listings[0] if len(listings) == 1 else dict(zip(sensor_names(depth_topics), listings, strict=True))
-
-
-def sensor_names(depth_topics: list[str]) -> list[str]:
-    """Of the cameras of a rig: "front" and "rear", or else their whole topics."""
-    names = [camera_name(topic) for topic in depth_topics]
-    if all(names) and len({*names}) == len(names):
-        return names
-    return [topic.strip("/").replace("/", "-") for topic in depth_topics]
 
 
 def _opened(root: Entry) -> Bag:
@@ -160,7 +155,7 @@ def _attach_color(
     if not (lenses or options.color_intrinsics):
         listing.warnings.append(f"{color.topic} has no camera_info, so it is assumed to show just what depth does.")
     if options.color_from_depth is None:
-        if (pose := _color_from_depth(color, depth, robot, options)) is None:
+        if (pose := _color_from_depth(color, depth, robot, options.axes or listing.axes)) is None:
             listing.warnings.append(
                 f"{depth.bag} does not say where {color.frame} is from {depth.frame}, so colour is placed only "
                 "roughly. Record /tf_static too, or pass --color-from-depth."
@@ -171,11 +166,11 @@ def _attach_color(
         listing.warnings.append(f"No image of {color.topic} is near a depth image in time, so there is no colour.")
 
 
-def _color_from_depth(color: Stream, depth: Stream, robot: Robot, options: Options) -> np.ndarray | None:
+def _color_from_depth(color: Stream, depth: Stream, robot: Robot, axes: str) -> np.ndarray | None:
     bag = depth.bag
     if (pose := realsense.color_from_depth(bag, color.topic, depth.topic)) is not None:
         return pose
-    if (pose := color_from_depth(color.imager, depth.imager, robot.tree, options.axes)) is not None:
+    if (pose := color_from_depth(color.imager, depth.imager, robot.tree, axes)) is not None:
         return pose
     for topic in bag.topics("Extrinsics"):  # of RealSense's ROS driver
         if topic.endswith("/depth_to_color") and depth.topic.startswith(topic.partition("/extrinsics/")[0] + "/"):

@@ -12,6 +12,7 @@ from depthcast.captures.poses import PoseReading
 from depthcast.geometry.rigid import invert_pose, pose_of
 
 _SAME_PLACE_M = 1e-3
+_UPRIGHT = np.cos(np.radians(50))
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Imager:
         is_optical = re.search(r"optical|(^|/|_)(rgb|depth)_camera_link$", self.frame)
         return bool(re.search(r"link|frame$", self.frame)) and not is_optical
 
+    def axes(self, level_from_frame: np.ndarray) -> str:
+        """Of its frame, given (N, 4, 4) poses of that in one whose z is up. Simulators often stamp with a link."""
+        return "ros" if self.is_link and np.median(level_from_frame[:, 2, 2]) > _UPRIGHT else "opencv"
+
     @property
     def frame_from_camera(self) -> np.ndarray:
         """The second camera of a stereo pair is stamped with the first one's frame, and has its baseline in P.
@@ -42,14 +47,14 @@ class Imager:
         return pose_of(np.eye(3), np.array([-P[0, 3] / P[0, 0], -P[1, 3] / P[1, 1], 0]))
 
 
-def color_from_depth(color: Imager, depth: Imager, tree: Tree, axes: str | None = None) -> np.ndarray | None:
+def color_from_depth(color: Imager, depth: Imager, tree: Tree, axes: str) -> np.ndarray | None:
     """None where tf does not say. `axes` are those of a frame that is a link."""
     if re.search("aligned_depth_to_color|depth_to_rgb", depth.topic):
         return np.eye(4)
     if (fixed := tree.fixed(color.frame, depth.frame)) is None:
         return None
     # Where the depth image's frame is a link with other axes, so is the colour image's unless it says otherwise.
-    turn = PoseReading(axes=(axes if depth.is_link else None) or "opencv").stored_from_opencv
+    turn = PoseReading(axes=axes if depth.is_link else "opencv").stored_from_opencv
     pose = (turn.T if color.is_link else np.eye(4)) @ fixed @ turn @ depth.frame_from_camera
     if np.linalg.norm(fixed[:3, 3]) > _SAME_PLACE_M:
         return pose

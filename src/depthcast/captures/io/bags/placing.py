@@ -28,22 +28,25 @@ def place(listing: Listing, recording: Recording, robot: Robot, depth: Imager, m
     found = _recorded_poses(listing, recording, robot, depth.frame, main, options)
     if found is None:
         return
-    trajectory, world = found
-    if options.body_from_camera is None:
-        turn = PoseReading(axes=options.axes or "opencv").stored_from_opencv
-        if not np.array_equal(baseline := depth.frame_from_camera, np.eye(4)):
-            mount = np.eye(4) if listing.body_from_camera is None else listing.body_from_camera
-            listing.body_from_camera = mount @ turn @ baseline @ turn.T
-    listing.trajectory = trajectory
-    if _LEVEL_WORLD.search(world) and not _starts_at_the_camera(trajectory, listing, options):
+    listing.trajectory, world = found
+    stated = listing.body_from_camera if options.body_from_camera is None else options.body_from_camera
+    mount = np.eye(4) if stated is None else stated
+    poses = listing.trajectory.poses[is_tracked(listing.trajectory.poses)] @ mount
+    # Visual odometry calls its first frame the world, however the camera was held.
+    if _LEVEL_WORLD.search(world) and len(poses) and np.linalg.norm(poses[0, :3, 3]) > _AT_THE_CAMERA_M:
         listing.up = Z_UP
-
-
-def _starts_at_the_camera(trajectory: Trajectory, listing: Listing, options: Options) -> bool:
-    """Visual odometry calls its first frame the world, however the camera was held."""
-    mount = listing.body_from_camera if options.body_from_camera is None else options.body_from_camera
-    first = trajectory.poses[is_tracked(trajectory.poses).argmax()] @ (np.eye(4) if mount is None else mount)
-    return bool(np.linalg.norm(first[:3, 3]) < _AT_THE_CAMERA_M)
+    if options.body_from_camera is not None:
+        return
+    if options.axes is None and depth.is_link:
+        listing.axes = depth.axes(poses) if _LEVEL_WORLD.search(world) and len(poses) else "opencv"
+        taken, other = ("x", "opencv") if listing.axes == "ros" else ("z", "ros")
+        listing.warnings.append(
+            f"{depth.topic} is stamped with {depth.frame!r}, which is not named as an optical frame. It is taken to "
+            f"have {taken} forward. If it has not, pass --axes {other}."
+        )
+    if not np.array_equal(baseline := depth.frame_from_camera, np.eye(4)):
+        turn = PoseReading(axes=options.axes or listing.axes).stored_from_opencv
+        listing.body_from_camera = mount @ turn @ baseline @ turn.T
 
 
 def _recorded_poses(

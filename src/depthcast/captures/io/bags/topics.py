@@ -41,6 +41,14 @@ def camera_name(topic: str) -> str:
     return "_".join(word for word in words if not _OF_ANY_CAMERA.fullmatch(word))
 
 
+def sensor_names(depth_topics: list[str]) -> list[str]:
+    """Of the cameras of a rig: "front" and "rear", or else their whole topics."""
+    names = [camera_name(topic) for topic in depth_topics]
+    if all(names) and len({*names}) == len(names):
+        return names
+    return [topic.strip("/").replace("/", "-") for topic in depth_topics]
+
+
 def info_topic(bag: Bag, image_topic: str) -> str | None:
     """camera_info lies beside the image, or in a folder that the RealSense SDK has for the stream."""
     folder, stream = posixpath.dirname(image_topic), realsense.stream_of(image_topic)
