@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from layouts.common import as_units, save
+from layouts.data_sets import write_arkitscenes
 from PIL import Image
 from walks import assert_near, from_first, poses_of, walk
 
@@ -44,6 +45,13 @@ def test_refining_says_when_it_keeps_the_stored_poses(tmp_path):
     assert any("stored poses were kept" in warning for warning in capture.warnings)
     assert len(shares) >= 6
     assert shares == sorted(shares)
+
+
+def test_up_outlives_refining_but_not_tracking_whose_world_is_another(tmp_path):
+    path = write_arkitscenes(
+        [replace(frame, timestamp=1 + at / 10) for at, frame in enumerate(walk()[:3])], tmp_path, "3dod"
+    )
+    assert [dc.load(path, poses=how)[1].up for how in ("refined", "tracked")] == [(0, 0, 1), None]
 
 
 def test_a_capture_of_unrelated_frames_cannot_be_tracked(tmp_path):

@@ -1,7 +1,6 @@
 """Where a frame's pixels come from. Sizes are read from headers, and checked before anything is decoded."""
 
 import io
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image
 from depthcast.captures.io.entries import Entry
 from depthcast.captures.io.exr import decode_exr, exr_size
 from depthcast.geometry.camera import checked_size
+from depthcast.support.arrays import npy_header, read_array
 from depthcast.support.errors import DepthcastError, InputError, LimitError
 
 COLOR_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp")
@@ -102,26 +102,17 @@ def image_size(file: IO[bytes]) -> tuple[int, int]:
         return checked_size(*image.size)
 
 
-def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
-    major, _ = np.lib.format.read_magic(file)
-    header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    return header(file)[::2]
-
-
 def read_npy(file: Entry) -> np.ndarray:
-    """Numbers of any shape. The header cannot make it take more memory than the file holds."""
+    """Numbers of any shape."""
     stream = io.BytesIO(data := file.read_bytes())
     with decoding(file, "a NumPy array"):
-        shape, dtype = _npy_header(stream)
-        if dtype.kind not in "buif":
+        if (dtype := npy_header(stream)[1]).kind not in "buif":
             raise InputError(f"It holds {dtype} values. Save one array of numbers.")
-        if math.prod(shape) * dtype.itemsize > len(data):
-            raise EOFError("it ends early")
-        return np.load(io.BytesIO(data), allow_pickle=False)
+        return read_array(stream, len(data))
 
 
 def _npy_size(file: IO[bytes]) -> tuple[int, int]:
-    shape, dtype = _npy_header(file)
+    shape, dtype = npy_header(file)
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or dtype.kind not in "buif":
         raise InputError(f"It holds {dtype} values of the shape {shape}. Save numbers of the shape (height, width).")
     return checked_size(shape[1], shape[0])
