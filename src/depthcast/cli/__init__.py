@@ -26,8 +26,10 @@ for _command in (
     gpu.check_gpu,
 ):
     app.command(cls=GroupedHelp)(_command)
-app.add_typer(study.app, name="study")
-app.add_typer(train.app, name="train")
+for _name, _group in (("study", study.app), ("train", train.app)):
+    app.add_typer(_group, name=_name)
+    for _registered in _group.registered_commands:
+        _registered.cls = GroupedHelp
 
 
 def _print_version(asked: bool) -> None:
