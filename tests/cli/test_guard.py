@@ -142,3 +142,11 @@ def test_a_file_system_without_locks_is_written_and_never_swept(tmp_path, monkey
         file.write(b"whole")
         sweep(tmp_path)
     assert contents(tmp_path) == {tmp_path / "live": b"whole"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_in_latin_1_is_printed_and_recorded(run, tmp_path):
+    (tmp_path / (name := os.fsdecode(b"caf\xe9"))).symlink_to("scan")
+    for _ in range(2):
+        result = run(f"export {name} {QUICK} --nerfstudio {name}-set --points {name}/{name}.ply --overwrite")
+        assert result.code == 0 and "caf\\udce9-set" in result.out

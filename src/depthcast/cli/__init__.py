@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Commands import the maths only when they run, so help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -47,6 +48,8 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 on bad input or a failed check, and 2 on bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr, a name that the encoding lacks is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with guarded(), within_memory("The command"):
             app(arguments, prog_name="depthcast")

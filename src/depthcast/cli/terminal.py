@@ -49,7 +49,7 @@ def _log_lines() -> Report:
 
     def report(doing: str, share: float) -> None:
         nonlocal last_tenth
-        if int(10 * share) > last_tenth:
+        if int(10 * share) != last_tenth:
             last_tenth = int(10 * share)
             print(f"{share:4.0%} {doing}", file=sys.stderr)
 

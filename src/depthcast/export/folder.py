@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from depthcast.support.errors import OutputError, require_known_format, unwritable
 from depthcast.support.guard import require_unread
@@ -46,8 +46,10 @@ def earlier_record(path: Path, kind: type[Kind], newest: int) -> Kind | None:
     if all(is_scrap(each.name) or each.name == ".DS_Store" for each in out.iterdir()):
         return None
     try:
-        record = kind.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
+        record = kind.model_validate(
+            json.loads(path.read_bytes())
+        )  # pydantic's parser refuses names that are not UTF-8
+    except (OSError, ValueError, RecursionError):
         raise OutputError(
             f"{out} already exists and is not an earlier output of this kind, so not even --overwrite replaces it. "
             "Choose a new or empty folder."
