@@ -20,7 +20,7 @@ from depthcast.methods.auto.sources import working_sources
 
 
 def stages(state, sources, camera):
-    features = Features(candidates_at(sources, state.noises, camera))
+    features = Features(candidates_at(sources, state.pictures.noises, camera))
     outputs, base_m = outputs_of(state.model(features), features), 1 / features.at.base
     return {
         "Surfels, and the consensus of the views": base_m * np.exp(features["harmonic"]),
@@ -36,7 +36,7 @@ def scores(path):
     for episode in json.loads((path / "episodes.json").read_text())["episodes"]:
         inputs = [capture[index] for index in episode["inputs"]]
         plain, state = dc.fit(inputs, method="reproject"), dc.fit(inputs)._state
-        sources = working_sources(tuple(state.views))
+        sources = working_sources(tuple(state.pictures.views))
         for query in (capture[index] for index in episode["ahead"] + episode["between"]):
             valid = query.depth > 0
             depths_m = {"`reproject`": plain.predict(query.camera).depth} | stages(state, sources, query.camera)

@@ -14,18 +14,31 @@ if TYPE_CHECKING:
     from depthcast.geometry.camera import Camera
     from depthcast.geometry.frame import Frame
     from depthcast.methods.prediction import Prediction
-    from depthcast.scene.scene import Scene, fit, load_scene
+    from depthcast.scene.fitting import fit, load_scene, stream
+    from depthcast.scene.scene import Scene
 
-__all__ = ["Camera", "DepthcastError", "Frame", "Prediction", "Scene", "__version__", "fit", "load", "load_scene"]
+__all__ = [
+    "Camera",
+    "DepthcastError",
+    "Frame",
+    "Prediction",
+    "Scene",
+    "__version__",
+    "fit",
+    "load",
+    "load_scene",
+    "stream",
+]
 
 _HOMES = {
     "Camera": "geometry.camera",
     "Frame": "geometry.frame",
     "Prediction": "methods.prediction",
     "Scene": "scene.scene",
-    "fit": "scene.scene",
+    "fit": "scene.fitting",
     "load": "captures",
-    "load_scene": "scene.scene",
+    "load_scene": "scene.fitting",
+    "stream": "scene.fitting",
 }
 
 

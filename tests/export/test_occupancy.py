@@ -9,7 +9,8 @@ from analytic import camera_at, plane_depth, world_rays
 from PIL import Image
 
 import depthcast as dc
-from depthcast.export.occupancy import write_occupancy_map
+from depthcast.export.occupancy import write_occupancy_maps
+from depthcast.mapping.floor_map import Robot
 from depthcast.mapping.upright import up_of
 from depthcast.scene.scene import views_of
 
@@ -31,6 +32,10 @@ def hall(rotvec=(0, 0, 0), roll=0.0):
     return dc.fit(frames, "reproject"), turn[:3, :3]
 
 
+def write_occupancy_map(scene, path, heights_m=None, up=None, cell_m=0.05):
+    return write_occupancy_maps(scene, path, Robot(None, 0.05, cell_m), heights_m, up, False)[0]
+
+
 def read_map(path):
     record = yaml.safe_load(path.read_text("utf-8"))
     chance = 1 - np.array(Image.open(path.parent / record["image"]))[::-1] / 255
@@ -40,7 +45,7 @@ def read_map(path):
 
 @pytest.mark.parametrize("rotvec", [(-np.pi / 2, 0, 0), (np.pi, 0, 0), (0, 0, 0), (0.5, 0, 0)], ids=str)
 def test_the_map_is_seen_from_above_whichever_way_is_up(rotvec, tmp_path):
-    assert "heights -0.7" in write_occupancy_map(hall(rotvec)[0], tmp_path / "größe: 1.yaml")
+    assert "the floor at -1.0" in write_occupancy_map(hall(rotvec)[0], tmp_path / "größe: 1.yaml")
     state_at = read_map(tmp_path / "größe: 1.yaml")
     places = [(0.55, 2.49), (-0.55, 2.49), (0.7, 3.3), (-0.7, 3.3), (-0.7, 3.99)]
     assert [state_at(*place) for place in places] == [100, 0, -1, 0, 100]
@@ -57,15 +62,12 @@ def test_a_band_is_honoured_and_bad_requests_leave_nothing(tmp_path):
     for options, message in (
         ({"heights_m": (5, 6)}, "miss the scene"),
         ({"heights_m": (0, -1)}, "lower first"),
-        ({"cell_m": 0.001}, "limit"),
-        ({"cell_m": 0}, "cells"),
+        ({"cell_m": 0}, "cell"),
+        ({"cell_m": 1e300}, "cell"),
         ({"up": "-z"}, "no floor"),
     ):
         with pytest.raises(dc.DepthcastError, match=message):
             write_occupancy_map(scene, path, **options)
-    path.with_suffix(".pgm").write_text("mine")
-    with pytest.raises(dc.DepthcastError, match="already exists"):
-        write_occupancy_map(scene, path)
-    assert [each.name for each in tmp_path.iterdir()] == ["map.pgm"]
-    write_occupancy_map(scene, path, heights_m=(-1.05, -0.9), up="z", overwrite=True)
+    assert not list(tmp_path.iterdir())
+    write_occupancy_map(scene, path, heights_m=(-1.05, -0.9), up="z")
     assert read_map(path)(-0.55, 2.49) == 100

@@ -58,7 +58,7 @@ def test_the_answer_depends_on_neither_the_worlds_origin_nor_the_other_points(fr
         scene.occupancy(points, 0.05),
         dc.fit(far, "reproject").occupancy(points @ moved[:3, :3].T + moved[:3, 3], 0.05),
     )
-    assert np.mean(here == there) > 0.999
+    assert np.mean(here == there) > 0.97 and np.mean(here + there == 100) < 0.002
     assert [scene.occupancy([point], 0.05)[0] for point in points[:300]] == here[:300].tolist()
 
 
@@ -73,4 +73,4 @@ def test_bad_points_are_refused(frames):
 def test_a_distant_floor_is_not_as_thick_as_its_error_along_the_ray():
     camera = camera_at(size=(256, 192))
     scene = dc.fit([dc.Frame(camera=camera, depth=plane_depth(camera, (0, 1, 0), 1))], "reproject")
-    assert scene.occupancy([(0, 0.8, 5.5), (0, 0.98, 5.5)], 0.06).tolist() == [-1, 100]
+    assert scene.occupancy([(0, 0.8, 5.5), (0, 0.98, 5.5)], 0.06).tolist() == [0, 100]

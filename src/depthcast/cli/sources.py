@@ -20,7 +20,8 @@ from depthcast.cli.reader_options import open_capture
 from depthcast.cli.terminal import counted, progress_bar, warn
 from depthcast.mapping.upright import named, up_of
 from depthcast.methods.table import DEFAULT, method_named
-from depthcast.scene.scene import Scene, fit, load_scene, views_of
+from depthcast.scene.fitting import fit, load_scene
+from depthcast.scene.scene import Scene, views_of
 from depthcast.support.errors import InputError
 from depthcast.support.guard import reading
 

@@ -14,7 +14,7 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.methods import table
 from depthcast.methods.published.shared_run import published_method
-from depthcast.scene.scene import fit
+from depthcast.scene.fitting import fit
 from depthcast.scoring.answers import checked_answers, estimate_of, read_answers, require_metres
 from depthcast.scoring.barred import barred_places
 from depthcast.scoring.entry_points import EntryPoint, find_entry_point

@@ -10,7 +10,7 @@ from depthcast.geometry.camera import Camera, centre, pixel_rays, ray_lengths
 from depthcast.geometry.fill import harmonic_fill
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.rigid import invert_pose
-from depthcast.methods.settings import NO_HIT_M
+from depthcast.methods.published.settings import NO_HIT_M
 from depthcast.scoring.scores import Estimate
 from depthcast.support.errors import InputError, UnavailableError
 from depthcast.support.extras import require

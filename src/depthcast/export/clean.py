@@ -16,7 +16,8 @@ from depthcast.check.quick import capture_warnings
 from depthcast.export import clean_folder
 from depthcast.export.clean_frame import cleaned_frame
 from depthcast.methods.clean.model import CleanModel
-from depthcast.scene.scene import Scene, fit, load_scene
+from depthcast.scene.fitting import fit, load_scene
+from depthcast.scene.scene import Scene
 from depthcast.support.errors import DepthcastError, InputError, unwritable
 from depthcast.support.guard import guarded
 

@@ -15,8 +15,7 @@ from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View
 from depthcast.mapping.mesh import Mesh, mesh_of
 from depthcast.mapping.upright import upright_from_world
-from depthcast.scene.scene import Scene, keyframes_of
-from depthcast.sensing.fitting import fit_noises
+from depthcast.scene.scene import Scene, noises_of, pictures_of
 from depthcast.splat.ply import local_origin_m
 from depthcast.support.atomic import atomic_file, write_bytes
 from depthcast.support.limits import within_memory
@@ -34,7 +33,7 @@ def textured_mesh(
     crop: ArrayLike | None = None,
 ) -> tuple[Mesh, Texture | None]:
     """The photos are the capture's, or else the keyframes'. There is no texture if none shows the mesh."""
-    views, progress = keyframes_of(scene).views, progress or (lambda doing, share: None)
+    views, progress = pictures_of(scene).views, progress or (lambda doing, share: None)
     if capture is None:
         colored = [view for view in views if view.color is not None]
         photos = Photos([view.camera for view in colored], lambda index: _frame_of(colored[index]))
@@ -42,7 +41,7 @@ def textured_mesh(
         indices = np.flatnonzero(capture.has_color).tolist()
         photos = Photos([capture.camera(index) for index in indices], lambda index: capture[indices[index]])
     progress("Meshing", 0)
-    mesh = mesh_of(views, fit_noises(views), faces, crop, keeps_colors=False)
+    mesh = mesh_of(views, noises_of(scene), faces, crop, keeps_colors=False)
     return mesh, texture_of(mesh, photos, progress) if len(mesh.faces) and photos.cameras else None
 
 

@@ -17,7 +17,8 @@ from depthcast.export.images import INTERVAL_LEVEL, MAX_PNG_MM, folder_names, wr
 from depthcast.export.preview import preview
 from depthcast.export.queries import Query
 from depthcast.mapping.upright import up_of
-from depthcast.scene.scene import Scene, fit, views_of
+from depthcast.scene.fitting import fit
+from depthcast.scene.scene import Scene, views_of
 from depthcast.support.costs import peak_memory_mb, timed
 
 _FIT_WEIGHT = 5  # a fit's share of the progress bar, in queries

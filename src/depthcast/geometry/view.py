@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from depthcast.geometry.camera import Camera, project_points, resized_camera, world_points
+from depthcast.geometry.camera import Camera, project_points, relative_pose, resized_camera, world_points
 from depthcast.geometry.fill import nearest_of
 from depthcast.geometry.frame import Frame
 
@@ -54,6 +54,15 @@ def with_photo(view: View, frame: Frame) -> View:
     rgb = frame.color if frame.color.dtype == np.uint8 else np.rint(255 * frame.color).astype(np.uint8)
     jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
     return replace(view, photo=Photo(jpeg, frame.color_camera or resized_camera(frame.camera, *rgb.shape[1::-1])))
+
+
+def posed_view(view: View, world_from_camera: np.ndarray) -> View:
+    """The view at another pose. Its photo's camera moves with it."""
+    camera, photo = replace(view.camera, world_from_camera=world_from_camera), view.photo
+    if photo:
+        pose = camera.world_from_camera @ relative_pose(view.camera, photo.camera)
+        photo = replace(photo, camera=replace(photo.camera, world_from_camera=pose))
+    return replace(view, camera=camera, photo=photo)
 
 
 def capped_size(camera: Camera, pixels: int) -> tuple[int, int]:

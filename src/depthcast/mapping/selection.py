@@ -1,4 +1,4 @@
-"""Which of a scene's views serve a query, which one a full scene misses least, and how well they agree."""
+"""Which of a scene's views serve a query, and which one a full scene misses least."""
 
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
@@ -6,13 +6,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from depthcast.geometry.camera import Camera, relative_pose, resized_camera
-from depthcast.geometry.sampling import evenly
+from depthcast.geometry.camera import Camera, resized_camera
 from depthcast.geometry.view import View
-from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.mapping.coverage import GRID, POINTS, Cloud, cover, seen_worth, viewpoints
 
-_PRIOR_ERROR = 0.01
 # Narrower than for choosing frames to fit: `auto` fills a hole better than a view from the side does.
 _HALF_WORTH_RAD = 0.12
 _CLOUDS: WeakKeyDictionary[View, Cloud] = WeakKeyDictionary()
@@ -45,17 +42,3 @@ def most_redundant(cameras: Sequence[Camera], scale_m: float) -> int:
     gaps = cdist(places, places)
     gaps[np.tril_indices(len(gaps))] = np.inf
     return int(gaps.argmin()) // len(gaps)
-
-
-def typical_error(views: Sequence[View]) -> float:
-    """The median relative gap between views on the surfaces that they share, for a method with no calibration."""
-    gaps = [np.full(100, _PRIOR_ERROR)]
-    for view in (views[index] for index in evenly(np.arange(len(views)), 8)):
-        for other in best_views([each for each in views if each is not view], view.camera, 2):
-            m = other.camera.K @ relative_pose(other.camera, view.camera)[:3]
-            u, v, z = m[:, :3] @ _cloud(view).points_m.T + m[:, 3:]
-            inside = (u > 0) & (u < (other.camera.width - 1) * z) & (v > 0) & (v < (other.camera.height - 1) * z)
-            rows, columns = np.rint([v[inside], u[inside]] / z[inside]).astype(int)
-            gap = np.abs(other.depth_m[rows, columns] / z[inside] - 1)
-            gaps.append(gap[gap < 2 * SAME_SURFACE])
-    return float(np.median(np.concatenate(gaps)))

@@ -3,35 +3,34 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-from depthcast.geometry.camera import Camera, relative_pose
+from depthcast.geometry.camera import Camera, centre, pixel_transfer
 from depthcast.geometry.view import View
-from depthcast.geometry.visibility import SAME_SURFACE
+from depthcast.geometry.warp import moved
+from depthcast.mapping.readings import least_near
+from depthcast.sensing.noise import Noise
 from depthcast.sensing.sight import HIDDEN, SEES_THROUGH, sight
 from depthcast.support.compiling import lean_kernel
 
 _CELLS = 64 * 48
 _LEAST_OVERLAP = 0.035
 _MARGIN_RAD = 0.03  # how far aside a pose's error may put an outline
+GROSS = 0.04  # of the depth. Sketches look for gross faults, so they forgive this much of any sensor
 
-# The planes of a sketch, in metres: one measured point of each cell; the cell's least and greatest depth; and the
-# least depth within the margin, up to which its rays are surely clear. All are 0 where a cell has no depth.
-X, Y, Z, NEAREST, FARTHEST, CLEAR = range(6)
+# The planes of a sketch: the column, row and depth of one measured pixel of each cell; the cell's least and greatest
+# depth; and the least depth within the margin. Depths are 0 where a cell has none.
+U, V, Z, NEAREST, FARTHEST, CLEAR = range(6)
 # What a sketch says of a point.
 UNSEEN, CONFIRMED, UNSURE, SEEN_THROUGH = range(4)
-SEEN_THROUGH_BEYOND = 0.08  # as a share of depth
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
     camera: Camera  # the view's
     cell_px: int
-    cell_from_camera: np.ndarray  # (3, 3), with cell (0, 0) spanning 0 to 1
     planes: np.ndarray  # (6, h, w) float32
     median_depth_m: float
-    margin_cells: int
 
     @classmethod
     def of(cls, view: View) -> "Sketch":
@@ -39,98 +38,115 @@ class Sketch:
         camera = view.camera
         cell_px = max(round((view.depth_m.size / _CELLS) ** 0.5), 1)
         planes = np.zeros((6, -(-camera.height // cell_px), -(-camera.width // cell_px)), np.float32)
-        _pool(view.depth_m, np.linalg.inv(camera.K), cell_px, planes)
-        K = np.array([[1 / cell_px, 0, 0.5 / cell_px], [0, 1 / cell_px, 0.5 / cell_px], [0, 0, 1]]) @ camera.K
-        measured, margin = planes[Z] > 0, min(max(round(_MARGIN_RAD * K[0, 0]), 1), 8)
-        least_m = cv2.erode(np.where(measured, planes[NEAREST], np.float32(np.inf)), square(margin))
-        planes[CLEAR] = np.where(measured, least_m, 0)
-        return cls(camera, cell_px, K, planes, float(np.median(planes[Z][measured])), margin)
+        _pool(np.array(view.depth_m), cell_px, planes)
+        measured, margin = planes[Z] > 0, min(max(round(_MARGIN_RAD * camera.K[0, 0] / cell_px), 1), 8)
+        planes[CLEAR] = np.where(measured, least_near(planes[NEAREST], margin), 0)
+        depths_m = planes[Z][measured]
+        return cls(camera, cell_px, planes, float(np.partition(depths_m, len(depths_m) // 2)[len(depths_m) // 2]))
 
-    def transfer_from(self, other: "Sketch") -> np.ndarray:
-        """The 3×4 matrix from a point in the other's camera frame to (column, row, 1) here, times its depth here."""
-        return self.cell_from_camera @ relative_pose(self.camera, other.camera)[:3]
+    @property
+    def grid(self) -> Camera:
+        """With a pixel for each cell."""
+        side, (height, width) = self.cell_px, self.planes.shape[1:]
+        K = np.array([[1, 0, (1 - side) / 2], [0, 1, (1 - side) / 2], [0, 0, side]]) @ self.camera.K / side
+        return Camera(K=K, world_from_camera=self.camera.world_from_camera, width=width, height=height)
+
+    def points_m(self) -> np.ndarray:
+        """(h, w, 3) in the world. A cell with no depth lies at the camera."""
+        scaled = (
+            np.stack([self.planes[U], self.planes[V], np.ones_like(self.planes[Z])], -1) * self.planes[Z, ..., None]
+        )
+        return scaled @ (self.camera.world_from_camera[:3, :3] @ np.linalg.inv(self.camera.K)).T + centre(self.camera)
 
     def on_pixels(self, cells: np.ndarray) -> np.ndarray:
         return cells.repeat(self.cell_px, 0).repeat(self.cell_px, 1)[: self.camera.height, : self.camera.width]
 
-    def verdicts_on(self, other: "Sketch") -> np.ndarray:
+    def verdicts_on(self, other: "Sketch", noise: Noise) -> np.ndarray:
         """What this sketch says of the point in each of the other's cells."""
         verdicts = np.zeros(other.planes.shape[1:], np.uint8)
-        typical_m = max(self.median_depth_m, other.median_depth_m)
-        _judge(self.planes, self.transfer_from(other), other.planes, typical_m, verdicts)
+        # Slack grows with range as a parabola, which two depths fix.
+        near, far = (float(noise.slack_m(each, each)) / each for each in (noise.typical_m, 2 * noise.typical_m))
+        slacks = max(2 * near - far, 0), (far - near) / noise.typical_m, noise.reach_m
+        _judge(self.planes, self.cell_px, pixel_transfer(self.camera, other.camera), other.planes, *slacks, verdicts)
         return verdicts
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """How much of two or more sketches the others can judge, in whole images, by verdict."""
+    """How much of a sketch and some others each can judge of the other, in whole images."""
 
     confirmed: float
     unsure: float
-    seen_through: float
+    arrived: float  # the sketch's points that the others saw through
+    left: float  # theirs that it sees through
 
     @classmethod
-    def of(cls, *verdicts: np.ndarray) -> "Agreement":
-        shares = (np.bincount(each.ravel(), minlength=4) / (2 * each.size) for each in verdicts)
-        return cls(*sum(shares, np.zeros(4))[CONFIRMED:].tolist())
-
-    @classmethod
-    def between(cls, sketch: Sketch, others: Iterable[Sketch]) -> "Agreement":
-        return cls.of(*(each for other in others for each in (sketch.verdicts_on(other), other.verdicts_on(sketch))))
+    def between(cls, sketch: Sketch, others: Iterable[Sketch], noise: Noise) -> "Agreement":
+        own, theirs = np.zeros(4), np.zeros(4)
+        for other in others:
+            for shares, verdicts in (
+                (own, other.verdicts_on(sketch, noise)),
+                (theirs, sketch.verdicts_on(other, noise)),
+            ):
+                shares += np.bincount(verdicts.ravel(), minlength=4) / (2 * verdicts.size)
+        return cls(*(own + theirs)[CONFIRMED:SEEN_THROUGH], own[SEEN_THROUGH], theirs[SEEN_THROUGH])
 
     @property
     def overlap(self) -> float:
-        return self.confirmed + self.unsure + self.seen_through
+        return self.confirmed + self.unsure + self.arrived + self.left
+
+    @property
+    def balance(self) -> float:
+        """On real captures it is over 0.5, and under 0.3 with a pose that is 15° off."""
+        return (self.confirmed - self.arrived - self.left) / self.overlap
 
     @property
     def holds(self) -> bool:
-        return self.overlap > _LEAST_OVERLAP and self.confirmed - self.seen_through > 0.55 * self.overlap
+        return self.overlap > _LEAST_OVERLAP and self.balance > 0.55
 
     @property
     def fails(self) -> bool:
-        """On real captures the balance is over 0.5 of the overlap, and under 0.3 with a pose that is 15° off."""
-        floats = self.seen_through > 0.1 * self.overlap or self.confirmed < 0.25 * self.overlap
-        return self.overlap > _LEAST_OVERLAP and floats and self.confirmed - self.seen_through < 0.36 * self.overlap
-
-
-def square(reach: int) -> np.ndarray:
-    return np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)
+        floats = self.arrived + self.left > 0.1 * self.overlap or self.confirmed < 0.25 * self.overlap
+        return self.overlap > _LEAST_OVERLAP and floats and self.balance < 0.36
 
 
 @lean_kernel
-def _pool(depth_m: np.ndarray, ray_from_pixel: np.ndarray, cell_px: int, planes: np.ndarray) -> None:
+def _pool(depth_m: np.ndarray, cell_px: int, planes: np.ndarray) -> None:
     height, width = depth_m.shape
     for y in range(planes.shape[1]):
         for x in range(planes.shape[2]):
-            nearest, farthest, least_gap, u, v = np.inf, 0.0, np.inf, 0, 0
+            nearest, farthest = np.float32(np.inf), np.float32(0)
+            v, u = min(y * cell_px + cell_px // 2, height - 1), min(x * cell_px + cell_px // 2, width - 1)
             for row in range(y * cell_px, min((y + 1) * cell_px, height)):
                 for column in range(x * cell_px, min((x + 1) * cell_px, width)):
                     if depth_m[row, column] > 0:
                         nearest, farthest = min(nearest, depth_m[row, column]), max(farthest, depth_m[row, column])
-                        gap = abs(row - (y + 0.4) * cell_px) + abs(column - (x + 0.4) * cell_px)
-                        if gap < least_gap:
-                            least_gap, u, v = gap, column, row
+                        if depth_m[v, u] == 0:
+                            v, u = row, column
             if farthest > 0:
-                for axis in range(3):
-                    ray = ray_from_pixel[axis, 0] * u + ray_from_pixel[axis, 1] * v + ray_from_pixel[axis, 2]
-                    planes[axis, y, x] = ray * depth_m[v, u]
+                planes[U, y, x], planes[V, y, x], planes[Z, y, x] = u, v, depth_m[v, u]
                 planes[NEAREST, y, x], planes[FARTHEST, y, x] = nearest, farthest
 
 
 @lean_kernel
-def _judge(judge: np.ndarray, m: np.ndarray, judged: np.ndarray, typical_m: float, verdicts: np.ndarray) -> None:
+def _judge(
+    judge: np.ndarray,
+    cell_px: int,
+    transfer: np.ndarray,
+    judged: np.ndarray,
+    slack_share: float,
+    slack_a_m2: float,
+    reach_m: float,
+    verdicts: np.ndarray,
+) -> None:
     for y in range(judged.shape[1]):
         for x in range(judged.shape[2]):
-            a, b, c = judged[X, y, x], judged[Y, y, x], judged[Z, y, x]
-            z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
-            u = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) / z
-            v = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) / z
-            if not (c > 0 and z > 0 and 0 <= u < judge.shape[2] and 0 <= v < judge.shape[1]):
+            u, v, z = moved(transfer, judged[U, y, x], judged[V, y, x], judged[Z, y, x])
+            u, v, scale = (u + 0.5) / cell_px, (v + 0.5) / cell_px, max(z, judged[Z, y, x])
+            if not (judged[Z, y, x] > 0 and z > 0 and 0 <= u < judge.shape[2] and 0 <= v < judge.shape[1]):
                 continue
-            row, column, scale = int(v), int(u), max(z, c)
-            # A sensor errs by a share of its range, and by a larger share far off, where phones mostly guess.
-            margin, slack = SEEN_THROUGH_BEYOND * scale * max(scale / typical_m, 1.0) ** 2, SAME_SURFACE * scale
-            if sight(judge[CLEAR, row, column], z, margin) == SEES_THROUGH:
+            row, column, slack = int(v), int(u), max(GROSS, slack_share + slack_a_m2 * scale) * scale
+            if sight(judge[CLEAR, row, column], z, 2 * slack) == SEES_THROUGH and scale < reach_m:
                 verdicts[y, x] = SEEN_THROUGH
             elif sight(judge[NEAREST, row, column], z, slack) == SEES_THROUGH:
                 verdicts[y, x] = UNSURE

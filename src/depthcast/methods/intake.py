@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
+from typing import Any
 
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, median_depth_m
@@ -23,8 +24,8 @@ class Arrival:
 @dataclass(frozen=True)
 class Intake:
     settings: Settings
-    arrival_of: Callable[[Frame, Settings], Arrival]
-    bytes_of: Callable[[View, Settings], int]  # what holding and fitting one view takes
+    arrival_of: Callable[[Frame, Any], Arrival]
+    bytes_of: Callable[[View, Any], int]  # what holding and fitting one view takes
 
     def take(self, frames: Iterable[Frame]) -> tuple[list[Arrival], list[str]]:
         """Read the frames one at a time. Returns them, less exact repeats, and warnings."""

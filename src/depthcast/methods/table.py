@@ -4,10 +4,10 @@ Each is imported on first use, so that listing the names costs nothing.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from depthcast.methods.interface import Method
+    from depthcast.methods.interface import FrameMethod, KeyframeMethod
 
 _HOMES = {
     "auto": ("auto.method", "AUTO"),
@@ -20,6 +20,6 @@ NAMES = tuple(_HOMES)
 DEFAULT = NAMES[0]
 
 
-def method_named(name: str) -> "Method":
+def method_named(name: str) -> "FrameMethod[Any] | KeyframeMethod[Any]":
     module, attribute = _HOMES[name]
     return getattr(import_module(f"depthcast.methods.{module}"), attribute)

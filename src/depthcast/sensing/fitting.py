@@ -22,7 +22,7 @@ _FULL_BIN, _PRIOR_WEIGHT = 200, 0.03  # gaps in a bin are not independent, so it
 _LEAST = 0.1  # of the prior. Frames from one place share their errors, and so hide them
 # A far reading is put to a frame that was much nearer, and is false if that one saw well past it.
 _NEARER, _FALSE_BEYOND, _MOST_FALSE, _LEAST_VOTES = 0.75, 0.12, 0.06, 60
-_VIEWS, _PARTNERS = 24, (0, 1, 3, 7, 15)  # by their ranks in likeness
+_VIEWS, PARTNERS = 24, (0, 1, 3, 7, 15)  # the frames that each is compared with, by their ranks in likeness
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +72,18 @@ class Gaps:
 
 def fit_noise(views: Sequence[View]) -> Noise:
     """Of one sensor. With one view, or none that overlap, it is the prior."""
+    return gaps_of(views).noise()
+
+
+def gaps_of(views: Sequence[View]) -> Gaps:
     gaps, views = Gaps(), [view for view in views if view.depth_m.any()]
     for index in evenly(np.arange(len(views)), _VIEWS):
         view, others = views[index], [*views[:index], *views[index + 1 :]]
         others = [others[at] for at in evenly(np.arange(len(others)), 128)]
         scale_m = float(view.depth_m.sum() / np.count_nonzero(view.depth_m))
         others.sort(key=lambda other: camera_distance(view.camera, other.camera, scale_m))
-        gaps.count(view, [others[rank] for rank in _PARTNERS if rank < len(others)])
-    return gaps.noise()
+        gaps.count(view, [others[rank] for rank in PARTNERS if rank < len(others)])
+    return gaps
 
 
 def fit_noises(views: Sequence[View]) -> Noises:

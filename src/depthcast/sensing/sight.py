@@ -14,3 +14,9 @@ def sights(measured_m: Any, depth_m: Any, slack_m: Any) -> Any:
 
 
 sight = inlined(sights)  # for kernels
+
+
+@inlined
+def sight_masks(measured_m: Any, depth_m: Any, slack_m: Any) -> tuple[Any, Any]:
+    """For vectors: where it supports the point, and where it sees through it."""
+    return abs(measured_m - depth_m) <= slack_m, measured_m > depth_m + slack_m

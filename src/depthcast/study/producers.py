@@ -17,9 +17,9 @@ from depthcast.captures.capture import Capture
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.view import view_of
+from depthcast.methods.published.settings import PublishedSettings
 from depthcast.methods.published.shared_run import Layers, shared_layers
-from depthcast.methods.settings import Settings
-from depthcast.scene.scene import fit
+from depthcast.scene.fitting import fit
 from depthcast.scoring.answers import Answer, checked_answers, read_answers, require_metres
 from depthcast.scoring.entry_points import users_traceback
 from depthcast.scoring.own_process import OwnFailure
@@ -156,15 +156,18 @@ def _locked_jepa(task: Task) -> Any:
 
 
 def _state_layers(task: Task, inputs: Inputs, product: Product) -> list[Layers]:
-    locked = task.protocol.settings.model_dump(include=set(Settings.model_fields))
-    settings = Settings(**locked, device=task.device, preset="published" if task.source.cropped else None)
+    locked = task.protocol.settings.model_dump(include=set(PublishedSettings.model_fields))
+    settings = PublishedSettings(
+        method="ttt", **locked, device=task.device, preset="published" if task.source.cropped else None
+    )
     if settings.encoder == "depthsplat":
         require("torch", "depthsplat", "DepthSplat's encoder")
         _pin_torch_threads(task)
     jepa = _locked_jepa(task) if settings.gate else None
     queries, log = shared_layers(inputs.native, inputs.cameras, settings, task.protocol.settings.short_steps, jepa)
     product.costs |= log.costs
-    product.warnings, product.models = log.warnings, log.models.get("depthsplat", {})
+    warnings = fit(inputs.native, "reproject", preset=settings.preset, resolution=settings.resolution).warnings
+    product.warnings, product.models = list(dict.fromkeys([*log.warnings, *warnings])), log.models.get("depthsplat", {})
     if product.models:
         _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
         _require_locked(task, "DINOv2", product.models["dinov2_source_sha256"])

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from depthcast.methods.arguments import MethodName
 from depthcast.methods.published.fusion import LOG_P_ARMS, FusionArm
 from depthcast.methods.published.shared_run import published_method
-from depthcast.methods.settings import MethodName
 from depthcast.scoring.episodes import STRIDES
 from depthcast.scoring.scores import ERROR_BAR_SCORES, MEANINGS
 from depthcast.scoring.statistics import Comparison, Interval, Verdict

@@ -8,10 +8,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+from depthcast.methods.arguments import checked_settings
 from depthcast.methods.published.fusion import LOG_P_ARMS
-from depthcast.methods.settings import checked_settings
 from depthcast.methods.table import method_named
-from depthcast.scene.scene import fit
+from depthcast.scene.fitting import fit
 from depthcast.scoring.entry_points import find_entry_point
 from depthcast.splat.lift import LIFT_VERSION
 from depthcast.study.content import file_sha256
@@ -72,12 +72,12 @@ def arm_models(arm: Arm, folder: Path) -> tuple[dict[str, str], dict[str, list[s
     if not arm.method:
         return hashes, seen
     options = fit_options(arm, folder)
-    settings = checked_settings(method=arm.method, **options)
+    settings = checked_settings(arm.method, **options).model_dump()
     if model := method_named(arm.method).model():
         hashes[label], seen[f"the model of {arm.method}"] = model.sha256, model.venues
-    if settings.encoder == "depthsplat":
+    if settings.get("encoder") == "depthsplat":
         hashes |= {f"{label} {name}": found for name, found in _depthsplat_hashes().items()}
-    if settings.gate or options.get("fusion_arm") in LOG_P_ARMS:
+    if settings.get("gate") or options.get("fusion_arm") in LOG_P_ARMS:
         jepa = jepa_of(StudySettings(), folder)
         hashes[f"{label} H-JEPA"], seen[f"the H-JEPA of the {label}"] = jepa.sha256, list(jepa.venues)
     return hashes, seen

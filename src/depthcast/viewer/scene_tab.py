@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from depthcast.export.preview import scale_picture
+from depthcast.mapping.map import FREE, OCCUPIED, UNKNOWN
 from depthcast.mapping.mesh import Mesh
-from depthcast.mapping.space import FREE, OCCUPIED, UNKNOWN
 from depthcast.support.errors import InputError
 from depthcast.viewer import text
 from depthcast.viewer.exhibit import MESH_ERROR_SCALE, Exhibit

@@ -9,7 +9,7 @@ from scipy import ndimage
 from depthcast.geometry.camera import Camera, pixel_rays, ray_lengths, relative_pose
 from depthcast.geometry.fill import harmonic_fill
 from depthcast.geometry.view import View, borrowed_color
-from depthcast.methods.settings import NEAR_PX, NO_HIT_M
+from depthcast.methods.published.settings import NEAR_PX, NO_HIT_M
 from depthcast.splat.gaussians import Rendering
 from depthcast.support.compiling import kernel
 

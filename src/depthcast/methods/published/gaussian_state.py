@@ -9,7 +9,7 @@ import numpy as np
 from depthcast.geometry.view import View, color_or_borrowed
 from depthcast.methods.intake import Arrival
 from depthcast.methods.interface import Log
-from depthcast.methods.settings import Settings
+from depthcast.methods.published.settings import PublishedSettings
 from depthcast.splat.gaussians import Gaussians, concatenate
 from depthcast.splat.lift import LIFT_VERSION, LiftShape, lift, lift_view
 from depthcast.splat.ttt import Progress, train
@@ -54,7 +54,7 @@ class OwnedGaussians:
         )
 
 
-def encode(arrivals: Sequence[Arrival], settings: Settings, log: Log, supplied: Any = None) -> OwnedGaussians:
+def encode(arrivals: Sequence[Arrival], settings: PublishedSettings, log: Log, supplied: Any = None) -> OwnedGaussians:
     """The starting Gaussians."""
     to_lift = [arrival.to_lift for arrival in arrivals]
     counts = [np.count_nonzero(view.depth_m) for view in to_lift]
@@ -80,7 +80,7 @@ def trained(
     start: Gaussians,
     views: Sequence[View],
     steps: Collection[int],
-    settings: Settings,
+    settings: PublishedSettings,
     log: Log,
     progress: Progress | None = None,
     jepa: Any = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ from depthcast.geometry.camera import Camera
 from depthcast.geometry.crop import published_frame
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.view import View, view_of, with_photo
-from depthcast.mapping.keyframes import FIT_PATIENCE, Keyframes
-from depthcast.mapping.selection import typical_error
 from depthcast.methods.intake import VIEW_BYTES_A_PIXEL, Arrival, Intake
-from depthcast.methods.interface import Log, Method, State
+from depthcast.methods.interface import FrameMethod, FrameState, Log
 from depthcast.methods.prediction import Prediction
 from depthcast.methods.published import exact
 from depthcast.methods.published.fusion import FusionTable, load_table
 from depthcast.methods.published.gaussian_state import OwnedGaussians, encode, trained
-from depthcast.methods.settings import Settings
+from depthcast.methods.published.settings import PublishedSettings
 from depthcast.splat.devices import Renderer, make_renderer
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.lift import LIFT_VERSION
@@ -52,15 +50,20 @@ class Fusion:
 
 
 @dataclass(frozen=True)
-class Published(Method):
+class Published(FrameMethod[PublishedSettings]):
+    settings_type = PublishedSettings
     options: frozenset[str]
     lifts: bool = False
     trains: bool = False
     averages: bool = False
 
     def fit(
-        self, frames: Iterable[Frame], settings: Settings, supplied: Mapping[str, Any], progress: Progress | None
-    ) -> State:
+        self,
+        frames: Iterable[Frame],
+        settings: PublishedSettings,
+        supplied: Mapping[str, Any],
+        progress: Progress | None,
+    ) -> FrameState:
         log, fusion, owned = Log(), None, None
         if supplied["fusion"] is not None:
             fusion = Fusion(load_table(supplied["fusion"], supplied["fusion_arm"] or "KF_BASE"), settings.device)
@@ -72,13 +75,13 @@ class Published(Method):
             owned = self.refined(owned, views, settings.steps, settings, log, progress)
         return PublishedState(self, settings, views, log, owned, fusion)
 
-    def load(self, archive: Archive, views: list[View], settings: Settings, log: Log) -> State:
+    def load(self, archive: Archive, views: list[View], settings: PublishedSettings, log: Log) -> FrameState:
         fusion = (
             Fusion(FusionTable.from_dict(log.models["fusion"]), settings.device) if "fusion" in log.models else None
         )
         return PublishedState(self, settings, views, log, OwnedGaussians.load(archive) if self.lifts else None, fusion)
 
-    def intake(self, settings: Settings) -> Intake:
+    def intake(self, settings: PublishedSettings) -> Intake:
         return Intake(settings, self._arrival_of, self._bytes_of)
 
     def refined(
@@ -86,7 +89,7 @@ class Published(Method):
         owned: OwnedGaussians,
         views: Sequence[View],
         steps: int,
-        settings: Settings,
+        settings: PublishedSettings,
         log: Log,
         progress: Progress | None = None,
     ) -> OwnedGaussians:
@@ -94,7 +97,7 @@ class Published(Method):
             return owned
         return replace(owned, gaussians=trained(owned.gaussians, views, [steps], settings, log, progress)[steps])
 
-    def _arrival_of(self, frame: Frame, settings: Settings) -> Arrival:
+    def _arrival_of(self, frame: Frame, settings: PublishedSettings) -> Arrival:
         """What is lifted at twice the size is sampled anew from the frame, which may hold more detail."""
         cropped, scale = settings.preset == "published", settings.lift_scale if self.lifts else 1
         view = view_of(published_frame(frame)) if cropped else with_photo(view_of(frame, settings.resolution), frame)
@@ -103,7 +106,7 @@ class Published(Method):
         size = scale * view.camera.width, scale * view.camera.height
         return Arrival(view, view_of(published_frame(frame, scale)) if cropped else view_of(frame, size))
 
-    def _bytes_of(self, view: View, settings: Settings) -> int:
+    def _bytes_of(self, view: View, settings: PublishedSettings) -> int:
         """A Gaussian in training has its first and last states, gradients, moments and records."""
         gaussians = int(np.count_nonzero(view.depth_m)) * settings.lift_scale**2
         training = view.depth_m.size * _TARGET_BYTES_A_PIXEL + gaussians * (350 + 84 * (settings.sh_degree + 1) ** 2)
@@ -111,26 +114,13 @@ class Published(Method):
 
 
 @dataclass(eq=False)
-class PublishedState(State):
+class PublishedState(FrameState):
     method: Published
-    settings: Settings
+    settings: PublishedSettings
     views: Sequence[View]
     log: Log
     owned: OwnedGaussians | None = None
     fusion: Fusion | None = None
-    of_bad_frames = "This method uses every frame that it is given: leave such frames out, or use auto."
-
-    @cached_property
-    def keyframes(self) -> Keyframes:
-        return reduce(partial(Keyframes.with_view, patience=FIT_PATIENCE), self.views, Keyframes()).settled()
-
-    @property
-    def raw_views(self) -> Mapping[int, View]:
-        return dict(enumerate(self.views, max(self.keyframes.seen - len(self.views), 0)))
-
-    @cached_property
-    def surface_error(self) -> float:
-        return typical_error(self.keyframes.views)
 
     def predict(self, query: Camera) -> Prediction:
         costs: dict[str, float] = {}
@@ -155,27 +145,26 @@ class PublishedState(State):
         color = exact.state_color(rendering, r7.color)
         return Prediction(depth=depth_m, observed=r7.hit | covered, color=color, layers=layers, costs=costs)
 
-    def added(self, frame: Frame) -> State:
+    def added(self, frame: Frame) -> FrameState:
         arrival, dropped = self.method.intake(self.settings).take_one(frame, self.views)
         views = [*(view for index, view in enumerate(self.views) if index not in dropped), arrival.view]
-        log, owned = self.log.copy().noting(frame.notes), self.owned
+        log, owned = self.log.copy(), self.owned
         if owned is not None:
             owned, steps = owned.with_arrival(arrival, views, dropped), round(_STEPS_AN_ADD * self.settings.steps)
             owned = self.method.refined(owned, views, steps, self.settings, log)
             log.lift_version, log.costs = LIFT_VERSION, dict(self.log.costs)
-        state, keyframes = replace(self, views=views, log=log, owned=owned), self.keyframes.with_view(arrival.view)
-        state.keyframes = keyframes.within(lambda view: 1 / (len(views) + 0.5))
-        return state
+        return replace(self, views=views, log=log, owned=owned)
 
     def members(self) -> Members:
         return {} if self.owned is None else self.owned.members()
 
-    def gaussians(self) -> Gaussians:
-        return super().gaussians() if self.owned is None else self.owned.gaussians
+    def gaussians(self) -> Gaussians | None:
+        return self.owned.gaussians if self.owned else None
 
     @cached_property
     def _renderer(self) -> Renderer:
-        return make_renderer(self.gaussians(), self.settings.device)
+        assert self.owned is not None
+        return make_renderer(self.owned.gaussians, self.settings.device)
 
 
 REPROJECT = Published(frozenset({"preset"}))

@@ -12,7 +12,7 @@ from depthcast.methods.interface import Log
 from depthcast.methods.published.exact import core_b
 from depthcast.methods.published.gaussian_state import encode, trained
 from depthcast.methods.published.method import TTT, Published, PublishedState
-from depthcast.methods.settings import Settings
+from depthcast.methods.published.settings import PublishedSettings
 from depthcast.methods.table import method_named
 
 Layers = dict[str, np.ndarray]
@@ -23,7 +23,7 @@ def published_method(name: str) -> Published | None:
 
 
 def shared_layers(
-    frames: Sequence[Frame], queries: Sequence[Camera], settings: Settings, short_steps: int, jepa: Any = None
+    frames: Sequence[Frame], queries: Sequence[Camera], settings: PublishedSettings, short_steps: int, jepa: Any = None
 ) -> tuple[list[Layers], Log]:
     """At each query: R7, its hits, NEAR7, F7 after each action, and alpha after FULL. These are the stages of `fit`."""
     log, steps = Log(), {"OFF": 0, "SHORT": min(short_steps, settings.steps), "FULL": settings.steps}
@@ -39,7 +39,6 @@ def shared_layers(
             layers[action] = prediction.depth
             log.costs[f"F7_{action}_s"] = log.costs.get(f"F7_{action}_s", 0) + prediction.costs["F7_s"]
             log.costs["R7_s"] = log.costs.get("R7_s", 0) + prediction.costs["R7_s"] / len(steps)
-    log.warnings = state.warnings
     return results, log
 
 

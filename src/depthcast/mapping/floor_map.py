@@ -1,0 +1,195 @@
+"""The map as a ground robot needs it: seen from above, with each cell drivable, blocked or unknown."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import cv2
+import numpy as np
+
+from depthcast.mapping.floor import Floor, floors_of
+from depthcast.mapping.map import FREE, OCCUPIED, UNKNOWN, Map
+from depthcast.mapping.surface import HITS, MISSES, VARIANCE
+from depthcast.support.errors import InputError, LimitError
+
+MAX_MAP_CELLS = 50_000_000
+_ROBOT_M = 1.8
+_LIFT_CELLS = 4  # of the map. The air any nearer to a floor lies within the margins of its readings
+_MOST_ERROR_M = 0.025  # how much of a point's error may excuse its height
+_BORDER_M = 5.0  # how far from any floor a map still shows things
+_GAP_M, _CRACK_M = (
+    0.2,
+    0.08,
+)  # half the width of a gap in a floor that is taken for floor, without and with a drop in it
+_AIR_ASIDE_M = 0.1  # the margin of the air from a wall, which a cell whose floor was seen is forgiven
+_STOOD_M, _STRIDE_M = 0.3, 1.0  # the radius of where the robot stood, and the longest step that is taken to be straight
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FloorMap:
+    """One storey from above. `Scene.floor_map` makes these.
+
+    Attributes:
+        states: (rows, columns) int8: 0 is drivable, 100 blocked and -1 unknown.
+        cell: A cell's side in metres. Cell (row, column) spans x from column·cell, and y from row·cell.
+        world_from_map: (4, 4). The map's z is up, and 0 is the floor's usual height.
+        heights_m: (rows, columns) float32: the floor's z. Where it was not seen, that of the nearest that was.
+    """
+
+    states: np.ndarray
+    cell: float
+    world_from_map: np.ndarray
+    heights_m: np.ndarray
+
+
+@dataclass(frozen=True)
+class Robot:
+    height_m: float | None
+    step_m: float
+    cell_m: float
+
+    def __post_init__(self) -> None:
+        height_m = _ROBOT_M if self.height_m is None else self.height_m
+        for name, value, most in (
+            ("robot's height", height_m, 100),
+            ("step", self.step_m, 10),
+            ("cell", self.cell_m, 100),
+        ):
+            if not isinstance(value, Real) or not 1e-3 <= value <= most:
+                raise InputError(f"The {name} cannot be {value!r}. Give it in metres, from 0.001 to {most}.")
+        if self.step_m >= height_m:
+            raise InputError(f"The step, {self.step_m:g} m, must be less than the robot's height, {height_m:g} m.")
+
+
+class Upright:
+    """The map's points and the cameras, with z up. x and y are right-handed, so that they are as seen from above."""
+
+    def __init__(self, world: Map, way_m: np.ndarray, up: np.ndarray, step_m: float) -> None:
+        left = np.cross(up, (1, 0, 0) if abs(up[0]) < 0.8 else (0, 1, 0))
+        left /= np.linalg.norm(left)
+        self._map, self.axes, self.lift_m = world, np.array([np.cross(left, up), left, up]), _LIFT_CELLS * world.cell_m
+        points_m, rows = world.points_m(places := world.surface.places()), world.surface.rows(places)
+        self.points_m, self.way_m = points_m @ self.axes.T, way_m @ self.axes.T
+        self.errors_m = np.minimum(np.sqrt(rows[:, VARIANCE]), _MOST_ERROR_M)
+        self.is_sure = (rows[:, HITS] > 1) & (rows[:, MISSES] == 0)
+        self.is_tread = world.is_air(lifted_m := points_m + self.lift_m * up)
+        self.is_tread[self.is_tread] = ~world.nearest(lifted_m[self.is_tread], 0.7 * self.lift_m)[0]
+        self.floors = floors_of(self.points_m[self.is_tread], world.cell_m, self.way_m, step_m)
+
+    def is_air(self, places_m: np.ndarray, low_m: np.ndarray, high_m: np.ndarray) -> np.ndarray:
+        """Whether the whole column between two heights was seen empty, at each of (N, 2) places."""
+        left = np.arange(len(places_m))
+        for share in np.linspace(0, 1, math.ceil(np.max(high_m - low_m, initial=0) / self._map.cell_m) + 1):
+            points_m = np.c_[places_m[left], low_m[left] + share * (high_m - low_m)[left]]
+            left = left[self._map.is_air(points_m @ self.axes)]
+        return np.isin(np.arange(len(places_m)), left, kind="table")
+
+
+class Grid:
+    def __init__(self, places_m: np.ndarray, cell_m: float) -> None:
+        """Around these (N, 2) places."""
+        self.cell_m, self.corner_m = cell_m, (np.floor((places_m.min(0) - _STOOD_M) / cell_m) - 1) * cell_m
+        width, height = np.ceil((places_m.max(0) + _STOOD_M - self.corner_m) / cell_m) + 1
+        if width * height > MAX_MAP_CELLS:
+            raise LimitError(
+                f"The map would take {width:,.0f}×{height:,.0f} cells, past the limit of {MAX_MAP_CELLS:,}. "
+                "Give a larger cell."
+            )
+        self.shape = int(height), int(width)
+
+    def marked(self, points_m: np.ndarray, radius_m: float = 0) -> np.ndarray:
+        cells = np.floor((points_m[:, :2] - self.corner_m) / self.cell_m)
+        columns, rows = cells[((cells >= 0) & (cells < self.shape[::-1])).all(1)].astype(int).T
+        marks = np.zeros(self.shape, bool)
+        marks[rows, columns] = True
+        return self.grown(marks, radius_m)
+
+    def middles_m(self, cells: np.ndarray) -> np.ndarray:
+        middles_m: np.ndarray = self.corner_m + (np.argwhere(cells)[:, ::-1] + 0.5) * self.cell_m
+        return middles_m
+
+    def grown(self, cells: np.ndarray, radius_m: float) -> np.ndarray:
+        if radius_m < self.cell_m or not cells.any():
+            return cells
+        return cv2.distanceTransform((~cells).view(np.uint8), cv2.DIST_L2, 5) <= radius_m / self.cell_m + 0.01
+
+    def closed(self, cells: np.ndarray, radius_m: float) -> np.ndarray:
+        return ~self.grown(~self.grown(cells, radius_m), radius_m) | cells
+
+    def floor_map(self, axes: np.ndarray, states: np.ndarray, heights_m: np.ndarray, level_m: float) -> FloorMap:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = axes.T, np.r_[self.corner_m, level_m] @ axes
+        heights_m = (heights_m - level_m).astype(np.float32)
+        return FloorMap(states=states.astype(np.int8), cell=self.cell_m, world_from_map=pose, heights_m=heights_m)
+
+
+def floor_maps(scene: Upright, robot: Robot, latest_only: bool = False) -> list[FloorMap]:
+    """With no floor to be found, there is one map, and it is all unknown."""
+    floors = scene.floors
+    if not floors:
+        grid = Grid(scene.way_m[:, :2] if len(scene.way_m) else np.zeros((1, 2)), robot.cell_m)
+        return [grid.floor_map(scene.axes, np.full(grid.shape, UNKNOWN), np.zeros(grid.shape), 0)]
+    if latest_only:
+        floors = [max(floors[::-1], key=lambda floor: np.flatnonzero(floor.cameras).max(initial=-1))]
+    return [_storey(scene, floor, robot) for floor in floors]
+
+
+def band_map(scene: Upright, low_m: float, high_m: float, robot: Robot) -> FloorMap:
+    """A cell is blocked if anything but the floor lies between two heights, and free if all there was seen empty."""
+    points_m, grid = scene.points_m, Grid(np.r_[scene.points_m, scene.way_m][:, :2], robot.cell_m)
+    blocks = (points_m[:, 2] >= low_m) & (points_m[:, 2] <= high_m)
+    cells = grid.marked(np.r_[points_m, scene.way_m], _BORDER_M)
+    places_m = grid.middles_m(cells)
+    lows_m = np.full(len(places_m), low_m)
+    for floor in scene.floors:
+        if low_m - scene.lift_m < np.median(floor.tiles_m[:, 2]) < high_m - scene.lift_m:
+            blocks &= points_m[:, 2] > floor.heights_m(points_m[:, :2]) + robot.step_m + scene.errors_m
+            lows_m = np.clip(floor.heights_m(places_m) + scene.lift_m, lows_m, high_m)
+    cells[cells] = scene.is_air(places_m, lows_m, np.full(len(places_m), high_m))
+    states = np.select([_blocked(grid, scene, blocks), cells], [OCCUPIED, FREE], UNKNOWN)
+    return grid.floor_map(scene.axes, states, np.full(grid.shape, low_m), low_m)
+
+
+def _storey(scene: Upright, floor: Floor, robot: Robot) -> FloorMap:
+    way_m, points_m, top_m = scene.way_m[floor.cameras], scene.points_m, robot.height_m or _ROBOT_M
+    camera_m = float(np.median(way_m[:, 2] - floor.heights_m(way_m[:, :2]))) if len(way_m) else top_m
+    above_m, slack_m = points_m[:, 2] - floor.heights_m(points_m[:, :2]), robot.step_m + scene.errors_m
+    known_m = np.r_[floor.tiles_m, way_m][:, :2]
+    is_near = ((points_m[:, :2] > known_m.min(0) - _BORDER_M) & (points_m[:, :2] < known_m.max(0) + _BORDER_M)).all(1)
+    blocks = is_near & (above_m > slack_m) & (above_m < top_m)
+    grid = Grid(np.r_[known_m, points_m[blocks, :2]], robot.cell_m)
+    heights_m = floor.heights_m(grid.middles_m(np.ones(grid.shape, bool))).reshape(grid.shape)
+
+    def air(cells: np.ndarray, low_m: float, high_m: float) -> np.ndarray:
+        found = cells.copy()
+        found[cells] = scene.is_air(grid.middles_m(cells), heights_m[cells] + low_m, heights_m[cells] + high_m)
+        return found
+
+    # Nothing under a measured floor counts, since a polished one mirrors the room.
+    measured = grid.marked(points_m[np.abs(above_m) <= slack_m])
+    firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.lift_m / _LIFT_CELLS
+    drops = grid.marked(points_m[scene.is_tread & (above_m < -slack_m) & (above_m > -1)]) & ~firm
+    drops |= air(grid.grown(firm, _STRIDE_M) & ~firm, below_m, below_m)
+    clear_to_m = robot.height_m or min(camera_m, top_m)
+    seen = grid.closed(measured, _GAP_M) & ~grid.grown(drops, _GAP_M) | firm
+    seen &= grid.grown(air(seen, min(scene.lift_m, clear_to_m), clear_to_m), _AIR_ASIDE_M)
+    # A camera in a hand may have passed over a table, which is higher than the robot.
+    stood = grid.marked(_walked(way_m, robot.cell_m), _STOOD_M)
+    stood &= ~grid.marked(points_m[(above_m >= top_m) & (above_m < camera_m)], scene.lift_m)
+    states = np.select([_blocked(grid, scene, blocks) | drops, seen | stood], [OCCUPIED, FREE], UNKNOWN)
+    return grid.floor_map(scene.axes, states, heights_m, float(np.median(floor.tiles_m[:, 2])))
+
+
+def _blocked(grid: Grid, scene: Upright, blocks: np.ndarray) -> np.ndarray:
+    """Cells that are finer than the map's points are apart would leave holes in a wall."""
+    spacing_m = scene.lift_m / _LIFT_CELLS
+    return grid.marked(scene.points_m[blocks], spacing_m if grid.cell_m < spacing_m else 0)
+
+
+def _walked(way_m: np.ndarray, spacing_m: float) -> np.ndarray:
+    strides_m = np.diff(way_m, axis=0)
+    strides_m *= np.linalg.norm(strides_m, axis=1, keepdims=True) < _STRIDE_M
+    shares = np.linspace(
+        0, 1, math.ceil(np.linalg.norm(strides_m, axis=1).max(initial=0) / max(spacing_m, 0.05)), endpoint=False
+    )
+    return np.r_[way_m, (way_m[:-1] + shares[:, None, None] * strides_m).reshape(-1, 3)]
