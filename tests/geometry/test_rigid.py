@@ -28,6 +28,12 @@ def test_poses_against_opencv_and_numpy(batch):
     np.testing.assert_allclose(pose_of_twist(twist_of(poses)), poses, atol=1e-12)
 
 
+@pytest.mark.parametrize("angle_rad", [0, 1e-9, 1, np.pi - 1e-7])
+def test_a_twist_comes_back_at_any_angle(angle_rad):
+    twists = np.c_[np.ones((4, 3)), angle_rad * np.r_[np.eye(3), [[0.6, -0.8, 0]]]]
+    np.testing.assert_allclose(twist_of(pose_of_twist(twists)), twists, atol=1e-12)
+
+
 def test_the_adjoint_carries_a_twist_between_frames():
     pose, twist = pose_of_twist(np.array([1, -2, 3, 0.7, 0.2, -1.2])), 1e-6 * np.arange(1.0, 7)
     carried = twist_of(pose @ pose_of_twist(twist) @ np.linalg.inv(pose))

@@ -36,10 +36,22 @@ def pose_of_twist(twist: np.ndarray) -> np.ndarray:
 
 
 def twist_of(pose: np.ndarray) -> np.ndarray:
-    from scipy.spatial.transform import Rotation  # slow to import, and most captures open without it
+    quaternion = _quaternion_of(pose)
+    sine = np.sqrt((quaternion[..., :3] ** 2).sum(-1, keepdims=True)) + 1e-30
+    return np.concatenate(
+        [pose[..., :3, 3], quaternion[..., :3] * (2 * np.arctan2(sine, quaternion[..., 3:]) / sine)], -1
+    )
 
-    turns = Rotation.from_matrix(np.array(pose[..., :3, :3]).reshape(-1, 3, 3)).as_rotvec()
-    return np.concatenate([pose[..., :3, 3], turns.reshape(*pose.shape[:-2], 3)], -1)
+
+def _quaternion_of(pose: np.ndarray) -> np.ndarray:
+    """x y z w, with w not negative. SciPy's takes ten times as long, and tracking asks for several a frame."""
+    rotation = pose[..., :3, :3]
+    trace, products = np.einsum("...ii", rotation), np.empty(pose.shape)  # of its parts, times four
+    products[..., :3, :3] = rotation + np.swapaxes(rotation, -1, -2) + (1 - trace)[..., None, None] * np.eye(3)
+    products[..., 3, :3] = products[..., :3, 3] = np.einsum("ijk,...ij->...k", _CROSS, rotation)
+    products[..., 3, 3] = 1 + trace
+    row = np.take_along_axis(products, np.einsum("...ii->...i", products).argmax(-1)[..., None, None], -2)[..., 0, :]
+    return row / np.copysign(np.sqrt((row**2).sum(-1, keepdims=True)), row[..., 3:])
 
 
 def adjoint(b_from_a: np.ndarray) -> np.ndarray:
@@ -79,7 +91,7 @@ def pose_of_values(values: np.ndarray) -> np.ndarray:
     if values.shape[-1] != 7:
         rows = values.reshape(*values.shape[:-1], values.shape[-1] // 4, 4)
         return rows if values.shape[-1] == 16 else pose_of(rows[..., :3], rows[..., 3])
-    from scipy.spatial.transform import Rotation
+    from scipy.spatial.transform import Rotation  # slow to import, and most captures open without it
 
     with np.errstate(all="ignore"):
         lengths = np.linalg.norm(values[..., 3:], axis=-1, keepdims=True)

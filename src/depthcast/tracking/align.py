@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from depthcast.geometry.rigid import adjoint, invert_pose, pose_of_twist, separation, twist_of, twist_units
+from depthcast.sensing.sight import SEES_THROUGH, SIGMAS, SUPPORTS, sights
 from depthcast.support.vector import LANES
 from depthcast.tracking import residuals as rows
 from depthcast.tracking.pyramid import Level, Pyramid
@@ -16,6 +17,7 @@ MOST_CONFLICT = 0.15  # leaves room for something that moved
 _ITERATIONS = 12
 _CONVERGED_PX = 0.06
 _LEAST_NOISE = 0.1
+_DISTORTION = 0.02  # as a share of depth: a sensor's smooth bias, which no roughness shows
 # Errors are shared among neighbouring pixels, so a whole image counts as this many measurements.
 _INDEPENDENT_POINTS = 100
 # Along a direction in which the two images' gradients correlate less than this, they say nothing.
@@ -58,6 +60,13 @@ class Match:
         alike = self.conflict <= 0.04 if self.correlation is None else self.correlation >= 0.65
         return self.firm and alike and self.overlap >= 0.3 and self.conflict <= 0.1
 
+    def is_near(self, guess: np.ndarray) -> bool:
+        return bool(separation(self.blended(guess), guess, self.scale_m) < SAME_POSE)
+
+    def bears_out(self, guess: np.ndarray) -> bool:
+        # The guess is evidence too, and across a wide baseline gloss lowers the correlation.
+        return self.consistent(least_correlation=0.3) and self.is_near(guess)
+
     def blended(self, guess: np.ndarray) -> np.ndarray:
         """The pose, with `guess` standing wherever the images leave it free."""
         prior = np.diag(1 / (2 * MOST_SLACK * twist_units(self.scale_m)) ** 2)
@@ -77,7 +86,7 @@ class Pair:
         self.scale_m = (source.scale_m * target.scale_m) ** 0.5
         self._levels = list(zip(source.levels[::-1], target.levels[::-1], strict=False))[::-1]
         self.coarsest = len(self._levels) - 1
-        self._terms = 2 if use_color and source.grey is not None and target.grey is not None else 1
+        self._terms = 2 if use_color and source.image.grey is not None and target.image.grey is not None else 1
         self._units = twist_units(self.scale_m)
         self._damping = np.diag(1e4 / self._units**2)  # keeps a direction that nothing constrains where it is
         self._scratch = np.empty(3 * LANES, np.float32)
@@ -100,9 +109,7 @@ class Pair:
     def confirmed(self, guess: np.ndarray, finest: int = 0) -> Match | None:
         """The match beside a guess that should be good already, if the images bear it out."""
         match = self.match(self.aligned(guess, 1, min(finest, self.coarsest)))
-        near = separation(match.blended(guess), guess, self.scale_m) < SAME_POSE
-        # The guess is evidence too, and across a wide baseline gloss lowers the correlation.
-        return match if near and match.consistent(least_correlation=0.3) else None
+        return match if match.bears_out(guess) else None
 
     def match(self, pose: np.ndarray, level: int = 1) -> Match:
         level = min(level, self.coarsest)
@@ -111,11 +118,11 @@ class Pair:
         wanted = [rows.COUNTED, rows.ERROR, rows.SIGMA, rows.SOURCE, rows.TARGET]
         table = np.concatenate([tables[:, wanted] for tables, _ in both], -1)
         measured, error, sigma, _, _ = table[rows.DEPTH]
-        tolerance = 0.02 + 3 * sigma
-        near, through = (measured > 0) & (np.abs(error) < tolerance), (measured > 0) & (error <= -tolerance)
+        sight = (measured > 0) * sights(1 - error, 1, _DISTORTION + SIGMAS * sigma)
+        near, through = sight == SUPPORTS, sight == SEES_THROUGH
         judged = max(near.sum() + through.sum(), 1)
         closeness = near / (1 + (error / (2 * sigma)) ** 2)
-        correlation = None
+        ignored, correlation = sum(tables[rows.DEPTH, rows.IGNORED].sum() for tables, _ in both), None
         if self._terms == 2:
             _, error, sigma, source, target = table[rows.CONTRAST]
             closeness /= 1 + (error / (2 * sigma)) ** 2
@@ -129,7 +136,7 @@ class Pair:
             pose=pose,
             information=information * _INDEPENDENT_POINTS / max(len(near), 1),
             scale_m=self.scale_m,
-            overlap=float(near.sum() / max(len(near), 1)),
+            overlap=float(near.sum() / max(len(near) - ignored, 1)),
             conflict=float(1 - near.sum() / judged),
             correlation=correlation,
             agreement=float(closeness.sum() / judged),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from depthcast.geometry.rigid import invert_pose, rigid, separation
-from depthcast.tracking.align import Match, Pair
+from depthcast.tracking.align import Match
 from depthcast.tracking.graph import Edge, edge_of
+from depthcast.tracking.movers import Fit, confirmed_among_movers
 from depthcast.tracking.pyramid import Pyramid
 from depthcast.tracking.search import search
 
@@ -53,7 +54,7 @@ class Odometry:
         """With no pose to start from. Where the camera is lost, a new part begins."""
         frame, runs, reached = _Frame(number, pyramid, None), self._runs.get(sensor, []), []
         for run in runs:
-            if match := self._followed(run, pyramid, run.step):
+            if match := self._followed(run, frame, run.step):
                 frame.ties.append(edge_of(-1, self.places[run.last.number].keyframe, match))
                 reached.append((run, match))
             else:
@@ -64,7 +65,7 @@ class Odometry:
             if not current.missed:
                 current.step = rigid(invert_pose(self.places[current.last.number].pose) @ match.pose)
             current.length, current.missed = length + 1, 0
-            self._advance(current, frame, pyramid, match)
+            self._advance(current, frame, match)
         else:
             current = _Run(pyramid, frame)
             self._make_keyframe(frame)
@@ -76,13 +77,13 @@ class Odometry:
         frame, latest = _Frame(number, pyramid, stored), self._latest
         self._latest = frame
         for run in self._runs.get(sensor, []) if pyramid else []:
-            assert pyramid is not None and run.last.stored is not None
+            assert run.last.stored is not None
             step = invert_pose(run.last.stored) @ stored
-            if match := self._followed(run, pyramid, step):
+            if match := self._followed(run, frame, step):
                 keyframe, pose = self.places[run.last.number]
                 match = replace(match, pose=match.blended(pose @ step))
                 frame.ties.append(edge_of(-1, keyframe, match))
-                return self._advance(run, frame, pyramid, match)
+                return self._advance(run, frame, match)
         if latest is not None and latest.stored is not None:
             keyframe, pose = self.places[latest.number]
             self.places[number] = Place(keyframe, rigid(pose @ invert_pose(latest.stored) @ stored))
@@ -92,36 +93,57 @@ class Odometry:
         if pyramid is not None or latest is None:
             self._make_keyframe(frame)
 
-    def _followed(self, run: _Run, pyramid: Pyramid, step: np.ndarray | None) -> Match | None:
+    def _followed(self, run: _Run, frame: _Frame, step: np.ndarray | None) -> Match | None:
         """The match with the run's keyframe. If only its last frame can be matched, that becomes the keyframe."""
-        last, pose, pair = run.last, self.places[run.last.number].pose, Pair(pyramid, run.key)
-        assert last.pyramid is not None
-        has_odometry = last.stored is not None
+        last, pose = run.last, self.places[run.last.number].pose
+        assert last.pyramid is not None and frame.pyramid is not None
+        is_keyframe = self.numbers[self.places[last.number].keyframe] == last.number
+        # A camera that was lost has gone on as before, or stands where it did.
+        steps = [np.eye(4)] * (run.missed > 0)
+        if step is not None and run.missed <= _LONGEST_GAP:
+            steps.insert(0, np.linalg.matrix_power(step, run.missed + 1))
+        doubtful = None
+        for each in steps:
+            if fit := confirmed_among_movers(frame.pyramid, run.key, pose @ each):
+                if fit.match.convincing or frame.stored is not None:
+                    return _adopted(fit, run, frame)
+                doubtful = None if run.missed else fit
         if run.missed > _LONGEST_GAP:
-            match = pair.confirmed(pose)
-            return match if match and match.convincing else None
-        if step is not None and (has_odometry or last.pyramid is not run.key):
-            match = pair.confirmed(pose @ step)
-            if match and (has_odometry or match.convincing):
-                return match
-        found = search(pyramid, last.pyramid, step)
-        if found is None or (run.missed and not found.convincing):
             return None
-        if last.pyramid is not run.key:
-            match = pair.confirmed(pose @ found.pose)
-            if match and match.firm:
-                return match
-            self._make_keyframe(last)
-            run.key = last.pyramid
-        return found
 
-    def _advance(self, run: _Run, frame: _Frame, pyramid: Pyramid, match: Match) -> None:
+        fit = doubtful
+        if not is_keyframe:
+            fit = None if step is None else confirmed_among_movers(frame.pyramid, last.pyramid, steps[0])
+        if fit is None or not fit.suffices:
+            source, target = (fit.source, fit.target) if fit else (frame.pyramid, last.pyramid)
+            found = search(source, target, None if step is None else steps[0])
+            if found is None or (run.missed and not found.convincing):
+                return _adopted(doubtful, run, frame) if doubtful and doubtful.match.firm else None
+            fit = None if is_keyframe else confirmed_among_movers(frame.pyramid, run.key, pose @ found.pose)
+            if fit and fit.match.convincing:
+                return _adopted(fit, run, frame)
+            fit = confirmed_among_movers(source, target, found.pose)
+            if fit is None or not fit.match.firm:
+                fit = Fit(source, target, found)
+        if not is_keyframe:
+            last.pyramid = fit.target
+            self._make_keyframe(last)
+        return _adopted(fit, run, frame)
+
+    def _advance(self, run: _Run, frame: _Frame, match: Match) -> None:
+        assert frame.pyramid is not None
         self.places[frame.number], run.last = Place(frame.ties[0].target, match.pose), frame
         moved = separation(match.pose, np.eye(4), match.scale_m) > _KEYFRAME_SEPARATION
         if moved or match.overlap < _KEYFRAME_OVERLAP or len(frame.ties) > 1:
             self._make_keyframe(frame)
-            run.key = pyramid
+            run.key = frame.pyramid
 
     def _make_keyframe(self, frame: _Frame) -> None:
         index = self._add_keyframe(frame.pyramid, frame.stored, frame.ties)
         self.places[frame.number], self.numbers[index] = Place(index, np.eye(4)), frame.number
+
+
+def _adopted(fit: Fit, run: _Run, frame: _Frame) -> Match:
+    """What has moved is left out of both views from now on."""
+    frame.pyramid, run.key = fit.source, fit.target
+    return fit.match

@@ -1,43 +1,67 @@
 """A view made ready for alignment: at each resolution, an image to look up and points to warp."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from depthcast.geometry.camera import Camera, resized_camera
+from depthcast.geometry.camera import Camera, pixel_rays, resized_camera
 from depthcast.geometry.frame import Frame
+from depthcast.geometry.sampling import even_sample
 from depthcast.geometry.view import View, capped_size, resized_view, view_of
+from depthcast.sensing.noise import Noise
 from depthcast.support.compiling import lean_kernel
 from depthcast.support.vector import LANES, load, spread, store
 from depthcast.tracking.features import Features, features_of
 
-_WORKING_PIXELS = 256 * 192
-_COARSEST_PIXELS = 500
-_FEWEST_POINTS = 48
+_WORKING_PIXELS, _SKETCH_PIXELS, _COARSEST_PIXELS = 256 * 192, 80 * 60, 500
+_FINE_POINTS, _COARSE_POINTS, _FEWEST_POINTS = 3000, 1000, 48
 _EDGE = 0.02  # a patch whose depth is this far from a plane holds two surfaces
+_SMOOTHED = 0.15  # the share of a reading's variance that is left on the plane through its neighbours
+_IGNORED = -1000  # in place of "has depth". It stays negative in any blend with its neighbours
 _BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 _LOG_BRIGHTNESS = np.log(np.arange(256, dtype=np.float32) / 255 + 0.1)  # a change of exposure only adds to it
+_AROUND = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """All that alignment needs of a view, in three bytes a pixel."""
+    """All that alignment needs of a view, in four bytes a pixel."""
 
     camera: Camera
     depth_m: np.ndarray  # float16; 0 is missing
     grey: np.ndarray | None  # uint8
+    confidence: np.ndarray | None  # uint8
+    ignored: np.ndarray | None = None  # on the sketch's grid: what has no say in a pose
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """Slopes are per unit of x/z and y/z. Roughness is the variance of depth about its local plane, as a share."""
+    """Slopes are per unit of x/z and y/z. The variance is that of depth as a share, with its roughness."""
 
     lens: np.ndarray  # fx, skew, cx, fy, cy
-    texels: np.ndarray  # (H, W, 8): inverse depth, its two slopes, roughness; contrast, its two slopes; has depth
-    points: np.ndarray  # (12, N): position; depth ratio, its gradient, roughness; contrast, its gradient
+    texels: np.ndarray  # (H, W, 8): inverse depth, its two slopes, variance; contrast, its two slopes; has depth
+    points: np.ndarray  # (12, N): position; depth ratio, its gradient, variance; contrast, its gradient
+    pixels: np.ndarray  # (N,) flat indices of the points
+
+    def without(self, mask: np.ndarray) -> "Level":
+        shrunk = cv2.resize(mask.astype(np.float32), self.texels.shape[1::-1])
+        ignored, texels = shrunk > 0, self.texels.copy()
+        texels[ignored, 7] = _IGNORED
+        kept = _whole_vectors(np.flatnonzero(~ignored.ravel()[self.pixels]))
+        return Level(self.lens, texels, self.points.take(kept, 1), self.pixels[kept])
+
+
+class Sketch(NamedTuple):
+    """A few thousand of the readings that the sensor is sure of."""
+
+    camera: Camera  # at the origin
+    depth_m: np.ndarray
+    nearest_m: np.ndarray  # of each pixel and its neighbours
+    points_m: np.ndarray  # (H, W, 3) in the camera's frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +70,30 @@ class Pyramid:
     levels: list[Level]  # from fine to coarse
     scale_m: float  # the median depth, or less where sky or distance fills the view
     camera: Camera  # of the finest level
-    grey: np.ndarray | None  # uint8
+    sketch: Sketch
+
+    @property
+    def noise(self) -> Noise:
+        """Only its shape matters, since each alignment finds its size."""
+        return Noise.prior(self.scale_m)
 
     @cached_property
     def features(self) -> Features:
-        return features_of(self.grey, self.levels[0].texels[..., 0], self.camera)
+        finest, grey = self.levels[0].texels, self.image.grey
+        grey = None if grey is None else cv2.resize(grey, (self.camera.width, self.camera.height))
+        return features_of(grey, finest[..., 0] * (finest[..., 7] > 0), self.camera)
+
+    def without(self, mask: np.ndarray) -> "Pyramid":
+        """With more of it ignored."""
+        if self.image.ignored is not None:
+            mask = mask | self.image.ignored
+        if not mask.any() or np.array_equal(mask, self.image.ignored):
+            return self
+        wider = cv2.dilate(mask.view(np.uint8), _AROUND)
+        levels = [level.without(wider) for level in self.levels]
+        depths_m = levels[0].points[2]
+        scale_m = _scale_of(depths_m) if len(depths_m) else self.scale_m
+        return replace(self, image=replace(self.image, ignored=mask), levels=levels, scale_m=scale_m)
 
 
 def working_view(frame: Frame) -> View:
@@ -59,41 +102,70 @@ def working_view(frame: Frame) -> View:
 
 def image_of(view: View) -> Image:
     view = resized_view(view, capped_size(view.camera, _WORKING_PIXELS))
-    grey = None if view.color is None else cv2.convertScaleAbs(cv2.cvtColor(view.color, cv2.COLOR_RGB2GRAY), alpha=255)
-    return Image(view.camera, np.minimum(view.depth_m, np.finfo(np.float16).max).astype(np.float16), grey)
+    grey = None if view.color is None else cv2.cvtColor(view.color, cv2.COLOR_RGB2GRAY)
+    depth_m = np.minimum(view.depth_m, np.finfo(np.float16).max).astype(np.float16)
+    return Image(view.camera, depth_m, *(_bytes_of(each) for each in (grey, view.confidence)))
+
+
+def _bytes_of(shares: np.ndarray | None) -> np.ndarray | None:
+    return None if shares is None else cv2.convertScaleAbs(shares, alpha=255)
 
 
 def pyramid_of(image: Image) -> Pyramid | None:
     """None if the image has too little depth to align."""
-    camera, depth_m, grey = image.camera, image.depth_m.astype(np.float32), image.grey
+    camera, depth_m = image.camera, image.depth_m.astype(np.float32)
     measured = depth_m > 1e-6
     if measured.sum() < _FEWEST_POINTS or min(measured.shape) < LANES:
         return None
-    inverse = measured / np.maximum(depth_m, 1e-6)
-    brightness = np.zeros_like(inverse) if grey is None else cv2.LUT(grey, _LOG_BRIGHTNESS)
-    scales = [(camera, inverse, brightness)]
+    scale_m = _scale_of(depth_m[measured])
+    noise, inverse = Noise.prior(scale_m), measured / np.maximum(depth_m, 1e-6)
+    confidence = None if image.confidence is None else image.confidence / np.float32(255)
+    brightness = np.zeros_like(inverse) if image.grey is None else cv2.LUT(image.grey, _LOG_BRIGHTNESS)
+    variance = (noise.sigma_m(depth_m, confidence=confidence) * inverse) ** 2 * _SMOOTHED
+    scales = [(camera, inverse, variance, brightness)]
     while camera.width * camera.height >= 4 * _COARSEST_PIXELS and min(inverse.shape) >= 2 * LANES:
         camera = resized_camera(camera, camera.width // 2, camera.height // 2)
-        total, share, brightness = (
-            cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-            for image in (inverse, (inverse > 0).astype(np.float32), brightness)
+        share, inverse, variance, brightness = (
+            cv2.resize(each, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+            for each in ((inverse > 0).astype(np.float32), inverse, variance, brightness)
         )
-        inverse = total / np.maximum(share, 1e-6)
-        scales.append((camera, inverse, brightness))
-    levels = [_level(*scale, 3000 if rank < 2 else 1000) for rank, scale in enumerate(scales)]
+        inverse, variance = (each / np.maximum(share, 1e-6) for each in (inverse, variance))
+        scales.append((camera, inverse, variance, brightness))
+    levels = [_level(*scale, _FINE_POINTS if rank < 2 else _COARSE_POINTS) for rank, scale in enumerate(scales)]
     # Sparse depth makes surfaces only once it is shrunk.
     filled = [level.texels[::2, ::2, 7].mean() for level in levels]
     finest = next(rank for rank, each in enumerate(filled) if each >= 0.3 * max(filled))
-    if levels[finest].points.shape[1] < _FEWEST_POINTS:
+    if len(levels[finest].pixels) < _FEWEST_POINTS:
         return None
-    camera = scales[finest][0]
-    if grey is not None:
-        grey = cv2.resize(grey, (camera.width, camera.height))
-    near_m, median_m = np.percentile(levels[finest].points[2], (15, 50))
-    return Pyramid(image, levels[finest:], float(min(median_m, 3 * near_m)), camera, grey)
+    sketch = _sketch(image.camera, depth_m if confidence is None else depth_m * (confidence > 0))
+    whole = Pyramid(replace(image, ignored=None), levels[finest:], scale_m, scales[finest][0], sketch)
+    return whole if image.ignored is None else whole.without(image.ignored)
 
 
-def _level(camera: Camera, inverse: np.ndarray, brightness: np.ndarray, point_count: int) -> Level:
+def _scale_of(depths_m: np.ndarray) -> float:
+    depths_m = np.sort(even_sample(depths_m, _COARSE_POINTS))
+    return float(min(depths_m[len(depths_m) // 2], 3 * depths_m[len(depths_m) // 7]))
+
+
+@lru_cache(8)
+def _grid(K: bytes, size: tuple[int, int], new_size: tuple[int, int]) -> tuple[Camera, np.ndarray]:
+    """A resized camera at the origin, and its rays. Frame after frame has the same."""
+    whole = Camera(K=np.frombuffer(K).reshape(3, 3), world_from_camera=np.eye(4), width=size[0], height=size[1])
+    camera = resized_camera(whole, *new_size)
+    return camera, pixel_rays(camera).astype(np.float32)
+
+
+def _sketch(camera: Camera, depth_m: np.ndarray) -> Sketch:
+    size = capped_size(camera, _SKETCH_PIXELS)
+    camera, rays = _grid(camera.K.tobytes(), (camera.width, camera.height), size)
+    depth_m = cv2.resize(depth_m, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    nearest_m = cv2.erode(np.where(depth_m > 0, depth_m, np.inf), _AROUND)
+    return Sketch(camera, depth_m, np.where(depth_m > 0, nearest_m, 0), rays * depth_m[..., None])
+
+
+def _level(
+    camera: Camera, inverse: np.ndarray, variance: np.ndarray, brightness: np.ndarray, point_count: int
+) -> Level:
     height, width = inverse.shape
     (fx, skew, cx), (_, fy, cy), _ = camera.K.astype(np.float32)
     padded = cv2.copyMakeBorder(inverse, 2, 2, 2, 2 + -width % LANES, cv2.BORDER_CONSTANT)
@@ -105,18 +177,20 @@ def _level(camera: Camera, inverse: np.ndarray, brightness: np.ndarray, point_co
     right, down = (cv2.Sobel(contrast, -1, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1)))
     has_depth = (fitted > 0).astype(np.float32)
     depth_slopes, contrast_slopes = ((fx * u, skew * u + fy * v) for u, v in ((by_u, by_v), (right, down)))
-    texels = cv2.merge([fitted, *depth_slopes, roughness, contrast, *contrast_slopes, has_depth])
+    variance = roughness + cv2.dilate(variance, _AROUND) + np.float32(1e-8)
+    texels = cv2.merge([fitted, *depth_slopes, variance, contrast, *contrast_slopes, has_depth])
 
     rows, columns = _strongest(has_depth * (right * right + down * down + np.float32(1e-12)), point_count)
-    fitted, by_x, by_y, roughness, contrast, right, down, _ = texels[rows, columns].T
+    fitted, by_x, by_y, variance, contrast, right, down, _ = texels[rows, columns].T
     # An outline moves with the nearer of its two surfaces.
-    z = 1 / np.where(roughness > _EDGE**2, cv2.dilate(inverse, np.ones((5, 5), np.uint8))[rows, columns], fitted)
+    nearest = cv2.dilate(inverse, np.ones((5, 5), np.uint8))[rows, columns]
+    z = 1 / np.where(roughness[rows, columns] > _EDGE**2, nearest, fitted)
     y = (rows.astype(np.float32) - cy) / fy
     x = (columns.astype(np.float32) - cx - skew * y) / fx
-    depth_terms = (fitted * z, by_x, by_y, fitted - by_x * x - by_y * y, roughness)
+    depth_terms = (fitted * z, by_x, by_y, fitted - by_x * x - by_y * y, variance)
     contrast_terms = (contrast, right / z, down / z, -(right * x + down * y) / z)
     points = np.stack([x * z, y * z, z, *depth_terms, *contrast_terms])
-    return Level(np.array([fx, skew, cx, fy, cy]), texels, points)
+    return Level(np.array([fx, skew, cx, fy, cy]), texels, points, rows * width + columns)
 
 
 def _strongest(strength: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -126,9 +200,12 @@ def _strongest(strength: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     cells = strength[: high * side, : wide * side].reshape(high, side, wide, side).swapaxes(1, 2)
     down, across = np.divmod(cells.reshape(high, wide, -1).argmax(-1), side)
     rows, columns = (down + side * np.arange(high)[:, None]).ravel(), (across + side * np.arange(wide)).ravel()
-    kept = np.flatnonzero(strength[rows, columns])
-    kept = kept[len(kept) % LANES :]
+    kept = _whole_vectors(np.flatnonzero(strength[rows, columns]))
     return rows[kept], columns[kept]
+
+
+def _whole_vectors(indices: np.ndarray) -> np.ndarray:
+    return indices[len(indices) % LANES :]
 
 
 @lean_kernel

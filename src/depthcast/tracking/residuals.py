@@ -14,12 +14,12 @@ from depthcast.support.vector import LANES, floor, get, load, spread, store, sum
 
 # Rows of a table, which has a column for each point. The Jacobians and the residual are weighted.
 MEAN_JACOBIAN, RESIDUAL, COUNTED, JACOBIAN_GAP = 0, 6, 7, 8
-ERROR, SIGMA, SOURCE, TARGET = range(14, 18)
-TABLE_ROWS = 18
+ERROR, SIGMA, SOURCE, TARGET, IGNORED = range(14, 19)
+TABLE_ROWS = 19
 DEPTH, CONTRAST = 0, 1
 
 _f = np.float32
-_DEPTH_VARIANCE, _CONTRAST_VARIANCE = _f(0.004**2), _f(0.02**2)
+_CONTRAST_VARIANCE = _f(0.02**2)
 _PIXEL_VARIANCE = _f(0.5**2)
 _OCCLUSION = _f(0.1)  # a point this far from the other view's surface is probably not what that view shows
 _FREEDOM = _f(3)  # of the Student t that weights the residuals
@@ -110,23 +110,23 @@ def linearise(
         t, s = texels, scratch
         first = (_texel(t, s, 0), _texel(t, s, 1), _texel(t, s, 2), _texel(t, s, 3))
         last = (_texel(t, s, 4), _texel(t, s, 5), _texel(t, s, 6), _texel(t, s, 7))
-        seen, by_x, by_y, roughness, contrast, right, down, has_depth = transpose(first + last)
+        seen, by_x, by_y, variance, contrast, right, down, has_depth = transpose(first + last)
 
-        # Depth noise, as a share, grows with range on every sensor.
+        store(tables, at + IGNORED * count, (inside & (has_depth < zero)) * one)
+        inside &= has_depth >= zero
         measured = inside & (has_depth > _f(0.999))
-        far = max(p[2], load(points, at + 2 * count)) * _f(1 / scale_m)
-        variance = (far * far + one) * (half * _DEPTH_VARIANCE) + roughness + load(points, at + 7 * count)
-        variance += (by_x * by_x + by_y * by_y) * p[2] * p[2] * jitter
+        variance += load(points, at + 7 * count) + (by_x * by_x + by_y * by_y) * p[2] * p[2] * jitter
         ratios = (load(points, at + 3 * count), seen * p[2])
         gradients = _rotated(pose, points, at + 4 * count), (by_x, by_y, seen - by_x * x - by_y * y)
-        _store_term(tables, at, p, ratios, gradients[0], gradients[1], variance, noise[DEPTH], measured * one)
-
         hidden = measured * ((ratios[1] - ratios[0]) / _OCCLUSION)
+        counted = inside * (one / math.sqrt(hidden * hidden + one))
+        _store_term(tables, at, p, ratios, gradients[0], gradients[1], variance, noise[DEPTH], measured * counted)
+
         a = _rotated(pose, points, at + 9 * count)
         b = (right * inverse, down * inverse, -(right * x + down * y) * inverse)
         steepness = right * right + down * down + (a[0] * a[0] + a[1] * a[1]) * p[2] * p[2]
         variance = steepness * (half * jitter) + _CONTRAST_VARIANCE
-        contrasts, counted = (load(points, at + 8 * count), contrast), inside * (one / math.sqrt(hidden * hidden + one))
+        contrasts = (load(points, at + 8 * count), contrast)
         _store_term(tables, at + TABLE_ROWS * count, p, contrasts, a, b, variance, noise[CONTRAST], counted)
 
 
