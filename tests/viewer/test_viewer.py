@@ -75,9 +75,12 @@ def browser():
 @contextmanager
 def visiting(browser, *arguments):
     command = [sys.executable, "-m", "depthcast", "view", *arguments, "--port", "0"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores Ctrl-C
     with (
-        subprocess.Popen(command, env=os.environ | {"PYTHONWARNINGS": "always::DeprecationWarning"}, **pipes) as server,
+        subprocess.Popen(
+            command, env=os.environ | {"PYTHONWARNINGS": "always::DeprecationWarning"}, **options
+        ) as server,
         browser.new_page(viewport={"width": VIEW_PX + 325, "height": LAPTOP_PX}) as page,
     ):
         visit = SimpleNamespace(page=page, server=server, errors=[], hosts=set())
@@ -310,7 +313,7 @@ def test_the_slice_is_at_a_height_above_the_floor(page):
 def test_ctrl_c_stops_it_with_a_notice_and_no_warning(visit):
     assert not visit.page.get_by_text("The viewer has stopped").is_visible()
     visit.server.send_signal(signal.SIGINT)
-    said = visit.server.communicate()[1]
+    said = visit.server.communicate(timeout=120)[1]
     visit.page.get_by_text("The viewer has stopped").wait_for()
     visit.page.close()
     assert visit.server.returncode == 0 and "Warning" not in said and "Traceback" not in said

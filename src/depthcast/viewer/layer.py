@@ -6,23 +6,28 @@ from typing import Any
 from depthcast.support.errors import DepthcastError
 from depthcast.viewer.orders import NotReady
 
+Adder = Callable[[], Any]  # adds one node to the page, and returns it
+
 
 class Layer:
-    def __init__(self, client: Any, draw: Callable[..., list[Any]]) -> None:
-        """`draw` returns the nodes that it added."""
-        self._client, self._draw = client, draw
-        self._shown: tuple[object, ...] | None = None
+    """It keeps what it shows until the next thing is ready."""
+
+    def __init__(self, client: Any, prepare: Callable[..., list[Adder]]) -> None:
+        self._client, self._prepare = client, prepare
+        self._wanted: tuple[object, ...] | None = None
         self._nodes: list[Any] = []
 
     def show(self, *wanted: object) -> None:
-        if wanted == self._shown:
+        if wanted == self._wanted:
             return
-        self._shown = wanted
-        while self._nodes:
-            self._nodes.pop().remove()
+        self._wanted = wanted
         try:
-            self._nodes = self._draw(*wanted)
+            adders = self._prepare(*wanted)
         except NotReady:
-            self._shown = None
+            self._wanted = None
         except DepthcastError as error:
             self._client.add_notification("Error", str(error))
+        else:
+            for node in self._nodes:
+                node.remove()
+            self._nodes = [add() for add in adders]

@@ -59,7 +59,7 @@ class Viewer:
         key = text.swatch(_INPUT_RGB, "Inputs: click one."), text.swatch(QUERY_RGB, "The query: drag its handles.")
         hidden = text.STOPPED_NOTICE + text.tab_title(f"{title} · depthcast")
         server.gui.add_html(str(hidden) + text.paragraph(about) + text.paragraph(*key), order=0)
-        self._progress = server.gui.add_html("", order=1)
+        self._progress = server.gui.add_html("", order=2)  # last, or the controls would jump
 
         server.scene.set_up_direction(exhibit.stage.up)
         server.scene.configure_environment_map(None)  # the photos hold the light already
@@ -96,7 +96,7 @@ class _Visitor:
     """One browser tab, with its own query camera and its own choice of what to show."""
 
     def __init__(self, exhibit: Exhibit, client: Any, wake: Callable[..., None], source: str) -> None:
-        self._client, tabs = client, client.gui.add_tab_group(order=2)
+        self._client, tabs = client, client.gui.add_tab_group(order=1)
         cameras = client.scene.add_frame("/cameras", show_axes=False)
         with tabs.add_tab("Query"):
             query = QueryTab(exhibit, client, wake, source)

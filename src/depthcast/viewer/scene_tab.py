@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from depthcast.export.preview import scale_picture
@@ -10,7 +11,7 @@ from depthcast.mapping.mesh import Mesh
 from depthcast.support.errors import InputError
 from depthcast.viewer import text
 from depthcast.viewer.exhibit import MESH_ERROR_SCALE, Exhibit
-from depthcast.viewer.layer import Layer
+from depthcast.viewer.layer import Adder, Layer
 from depthcast.viewer.levels import space_slice
 from depthcast.viewer.splat_view import Splat, SplatView
 
@@ -23,7 +24,10 @@ _ROOM_HEIGHT_M = 2.5
 class SceneTab:
     def __init__(self, exhibit: Exhibit, client: Any, wake: Callable[..., None]) -> None:
         self._exhibit, self._client = exhibit, client
-        self._surface_layer, self._level_layer = Layer(client, self._draw_surface), Layer(client, self._draw_slice)
+        self._surface_layer, self._level_layer = (
+            Layer(client, self._prepare_surface),
+            Layer(client, self._prepare_slice),
+        )
         self._splat_view = SplatView(exhibit.stage, client, wake)
         self._splat: Splat | None = None
         self.mesh: Mesh | None = None  # the one that is drawn
@@ -50,21 +54,20 @@ class SceneTab:
         else:
             self._splat_view.hide()
 
-    def _draw_surface(self, surface: str) -> list[Any]:
-        exhibit, self._splat, self.mesh = self._exhibit, None, None
-        if surface == _SPLAT:
-            self._splat = exhibit.splat.get()
+    def _prepare_surface(self, surface: str) -> list[Adder]:
+        exhibit = self._exhibit
         if surface in (_SPLAT, _NOTHING):
+            self._splat, self.mesh = exhibit.splat.get() if surface == _SPLAT else None, None
             return []
         mesh, texture = exhibit.textured.get() if surface == _TEXTURED else (exhibit.mesh.get(), None)
         if not len(mesh.faces):
             raise InputError("The frames agree on too little surface for a mesh. `depthcast check` can tell why.")
         if surface == _ERROR:
             mesh = replace(mesh, colors=MESH_ERROR_SCALE.paint(mesh.uncertainty) / 255)
-        self.mesh = mesh
-        return [self._client.scene.add_glb("/mesh", exhibit.glb(mesh, texture), cast_shadow=False)]
+        self._splat, self.mesh = None, mesh
+        return [partial(self._client.scene.add_glb, "/mesh", exhibit.glb(mesh, texture), cast_shadow=False)]
 
-    def _draw_slice(self, height_m: float | None) -> list[Any]:
+    def _prepare_slice(self, height_m: float | None) -> list[Adder]:
         self._key.content = ""
         if height_m is None:
             return []
@@ -73,11 +76,11 @@ class SceneTab:
         key = [text.swatch(_STATE_RGBA[state][:3], words) for state, words in _SPACE_WORDS.items()]
         warning = "" if is_floor else "No floor was seen, so heights are above the lowest surface."
         self._key.content = text.paragraph(*key) + text.paragraph(warning)
-        nodes = []
+        adders = []
         for state, (*rgb, opacity) in _STATE_RGBA.items():
             vertices_m, faces = level.tiles(state)
             if len(faces):
                 look = {"color": tuple(rgb), "opacity": opacity, "side": "double", "cast_shadow": False}
                 vertices_m -= self._exhibit.stage.origin_m
-                nodes.append(self._client.scene.add_mesh_simple(f"/level/{state}", vertices_m, faces, **look))
-        return nodes
+                adders.append(partial(self._client.scene.add_mesh_simple, f"/level/{state}", vertices_m, faces, **look))
+        return adders
