@@ -22,7 +22,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import depthcast as dc
-from depthcast.viewer.levels import Level
+from depthcast.mapping.floor_map import FloorMap
+from depthcast.viewer.levels import space_slice, tiles
 from depthcast.viewer.ruler import first_hit
 from depthcast.viewer.text import reading
 
@@ -125,10 +126,18 @@ def planes(data):
     return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
 
 
+def is_teal(image):
+    return image[..., 1:].min(axis=2) > image[..., 0] + 20
+
+
+def view(page):
+    return planes(page.screenshot(clip={"x": 0, "y": 0, "width": VIEW_PX, "height": LAPTOP_PX}))
+
+
 def shows(page, is_wanted, holds=np.any):
     """The pixels of the 3D view that have a colour, once they meet a condition."""
     for _ in range(300):
-        if holds(found := is_wanted(planes(page.screenshot(clip={"x": 0, "y": 0, "width": VIEW_PX, "height": 999})))):
+        if holds(found := is_wanted(view(page))):
             return found
         page.wait_for_timeout(300)
     pytest.fail("the page never showed it")
@@ -183,8 +192,9 @@ def reset_view(page):
 def bare_scene(page):
     tab(page, "Scene")
     page.get_by_label("Cameras", exact=True).uncheck()
+    choose(page, "Surface", "Textured mesh")
     reset_view(page)
-    shows(page, like(BLUE, 30), lambda found: not found.any())
+    shows(page, like(PINK, 60), lambda found: found.any() and 25 < np.ptp(np.nonzero(found)[1]) < 60)
 
 
 def save_camera(page, folder):
@@ -273,7 +283,6 @@ def test_the_surfaces(page):
     shows(page, like(YELLOW, 100), lambda found: found.any() and abs(middle(found)[0] - on_mesh[0]) > 10)
     choose(page, "Surface", "None")
     shows(page, like(GREEN), lambda found: not found.any())
-    choose(page, "Surface", "Mesh")
 
 
 def test_two_clicks_on_the_textured_mesh_give_their_distance(page):
@@ -303,11 +312,25 @@ def test_the_slice_is_at_a_height_above_the_floor(page):
     """It meets the wall at the height of the pink spot, though the floor is 35 m up in the world."""
     bare_scene(page)
     spot_x, spot_y = middle(shows(page, like(PINK, 100)))
-    page.get_by_label("Free space").check()
+    choose(page, "Map", "Free space")
+    page.get_by_text("seen to be free").wait_for()
     assert page.get_by_text("Above floor, m").is_visible() and page.locator("input[value='0.3']").count()
-    free = shows(page, lambda image: image[..., 1:].min(axis=2) > image[..., 0] + 20, lambda found: found.mean() > 0.1)
+    free = shows(page, is_teal, lambda found: found.mean() > 0.05)
     assert free[:, int(spot_x) - 60].argmax() == pytest.approx(spot_y, abs=15)
-    page.get_by_label("Free space").uncheck()
+    choose(page, "Map", "None")
+
+
+def test_the_floor_map_lies_on_the_floor(page):
+    bare_scene(page)
+    floor = shows(page, like(SAND, 30), lambda found: found.mean() > 0.15)
+    choose(page, "Map", "Floor map")
+    page.get_by_text("drivable").wait_for()
+    drivable = shows(page, is_teal, lambda found: found[floor].mean() > 0.3)
+    wall_foot = floor[:, 260].argmax()
+    assert drivable[:, 260].argmax() > wall_foot - 10
+    choose(page, "Surface", "None")
+    shows(page, like((220, 20, 50), 45), lambda blocked: blocked[wall_foot - 15 : wall_foot + 15, 260].any())
+    choose(page, "Map", "None")
 
 
 def test_ctrl_c_stops_it_with_a_notice_and_no_warning(visit):
@@ -346,12 +369,24 @@ def test_a_click_passes_through_the_backs_of_faces_as_the_eye_does():
 
 def test_tiles_cover_each_cell_once_at_its_own_height():
     rng = np.random.default_rng(0)
-    level = Level(rng.choice([0, 0, 0, 100], (9, 12)), rng.choice([0.0, 0, 0, 1], (9, 12)), 0.5, np.eye(4))
-    vertices_m, faces = level.tiles(0)
+    states, heights_m = rng.choice([0, 0, 0, 100], (9, 12)), rng.choice([0.0, 0, 0, 1], (9, 12))
+    vertices_m, faces = tiles(FloorMap(states=states, cell=0.5, world_from_map=np.eye(4), heights_m=heights_m), 0, 1)
     found = np.zeros((9, 12))
     for (left, bottom, height_m), _, (right, top, _) in vertices_m[faces[::2]] / (0.5, 0.5, 1):
-        found[int(bottom) : int(top), int(left) : int(right)] += 1 + height_m
-    np.testing.assert_array_equal(found, (level.states == 0) * (1 + level.heights_m))
+        found[int(bottom) : int(top), int(left) : int(right)] += height_m
+    np.testing.assert_array_equal(found, (states == 0) * (1 + heights_m))
+
+
+def test_the_slice_follows_a_floor_that_rises():
+    """The floor steps up by 1 m at x = 12, and only what lies under z = 1 is occupied."""
+    scene = SimpleNamespace(occupancy=lambda points_m, radius: np.where(points_m[:, 2] < 1, 100, 0))
+    pose = camera_at((10, 20, 0)).world_from_camera
+    plan = FloorMap(states=np.zeros((1, 2)), cell=2.0, world_from_map=pose, heights_m=np.array([[0.0, 1]]))
+    corners_m = np.array([[9.0, 20, 0], [15, 22, 1]])
+    cut = space_slice(scene, (corners_m, corners_m), plan, 0.3)
+    (low_m, _), (high_m, _) = tiles(cut, 100, 0), tiles(cut, 0, 0)
+    assert np.allclose(low_m[:, 2], 0.3) and np.allclose(high_m[:, 2], 1.3)
+    np.testing.assert_allclose([low_m[:, 0].max(), high_m[:, 0].min()], 12, atol=cut.cell)
 
 
 def test_a_port_in_use_is_refused_before_fitting(cli, tmp_path):

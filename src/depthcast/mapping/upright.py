@@ -1,4 +1,4 @@
-"""Which way is up, and where the floor is."""
+"""Which way is up."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,6 @@ from depthcast.geometry.view import View, capped_size, resized_view
 
 AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.r_[np.eye(3), -np.eye(3)] + 0.0, strict=True))
 _LEVEL = np.cos(np.radians(12))  # a surface within this of level counts as level
-_FLOOR_SPREAD_M = 0.2
 _PORTRAIT_COST, _AXIS_BONUS = 0.35, 0.15
 _SAMPLES_A_VIEW = 400
 _LEAST_LEVEL_SHARE, _ON_AN_AXIS = 0.05, np.cos(np.radians(3))
@@ -26,7 +25,7 @@ def up_of(views: Sequence[View]) -> np.ndarray:
     if (stated := np.sum([view.up for view in views if view.up is not None], axis=0)).any():
         return unit(stated)
     rotations = np.array([view.camera.world_from_camera[:3, :3] for view in views])
-    normals = _surface(views)[1]
+    normals = _normals(views)
     faced = normals[evenly(np.arange(len(normals)), 200)]
     for _ in range(3):  # each moves to the mean of the normals around it
         faced = unit((faced @ normals.T > _LEVEL) @ normals)
@@ -47,28 +46,18 @@ def upright_from_world(up: np.ndarray) -> np.ndarray:
     return Rotation.align_vectors(AXES["y"], up)[0].as_matrix().round(15) + 0.0
 
 
-def floor_height_m(views: Sequence[View], up: np.ndarray) -> float | None:
-    """Along `up` from the world's origin: the lowest level surface of some size. None if there is none."""
-    points_m, normals = _surface(views)
-    heights_m = points_m[normals @ up > _LEVEL] @ up
-    if len(heights_m) <= 0.01 * len(points_m):
-        return None
-    return float(np.median(heights_m[heights_m < np.quantile(heights_m, 0.1) + _FLOOR_SPREAD_M]))
-
-
 def named(direction: np.ndarray) -> str:
     names = [name for name, axis in AXES.items() if direction @ axis > 1 - 1e-9]
     return names[0] if names else "({:.4f}, {:.4f}, {:.4f})".format(*direction)
 
 
-def _surface(views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 3) twice: some points in the world, and their normals towards the camera."""
-    points_m, normals = [np.empty((0, 3))], [np.empty((0, 3))]
+def _normals(views: Sequence[View]) -> np.ndarray:
+    """(N, 3): some of the surface's, in the world, towards the camera."""
+    normals = [np.empty((0, 3))]
     for index in evenly(np.arange(len(views)), 32):
         view = resized_view(views[index], capped_size(views[index].camera, _SAMPLES_A_VIEW))
         grid_m = np.where(view.depth_m[..., None] > 0, world_points(view.camera, view.depth_m), np.nan)
         corner_m, right_m, below_m = grid_m[:-1, :-1], grid_m[:-1, 1:], grid_m[1:, :-1]
         crossed = np.cross(below_m - corner_m, right_m - corner_m)
-        points_m.append(corner_m[whole := np.linalg.norm(crossed, axis=2) > 0])
-        normals.append(unit(crossed[whole]))
-    return np.concatenate(points_m), np.concatenate(normals)
+        normals.append(unit(crossed[np.linalg.norm(crossed, axis=2) > 0]))
+    return np.concatenate(normals)

@@ -12,7 +12,7 @@ from depthcast.mapping.mesh import Mesh
 from depthcast.scene.scene import Scene, gaussians_of, views_of
 from depthcast.splat.devices import make_renderer
 from depthcast.texture.texture import Texture
-from depthcast.viewer.levels import ground_of
+from depthcast.viewer.levels import outline_of
 from depthcast.viewer.orders import Order, Workshop
 from depthcast.viewer.splat_view import Splat
 from depthcast.viewer.stage import Stage
@@ -34,7 +34,7 @@ class Exhibit:
         self.mesh = Order(workshop, "mesh", lambda _: scene.mesh())
         self.textured = Order(workshop, "texture", lambda report: textured_mesh(scene, capture, report))
         self.splat = Order(workshop, "splat", lambda _: Splat(make_renderer(gaussians_of(scene)), self.start.K[0, 0]))
-        self.ground = Order(workshop, "floor map", lambda _: ground_of(self.views, self.stage.up))
+        self.storeys = Order(workshop, "floor map", lambda _: (scene.floor_maps(), outline_of(self.views)))
 
     def depth_scale(self, depth_m: np.ndarray) -> Scale:
         """The same for the whole visit, but for a picture that reaches past it."""

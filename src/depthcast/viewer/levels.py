@@ -1,65 +1,60 @@
 """Maps that lie on the floor or above it, as coloured tiles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from depthcast.geometry.camera import centre, world_points
-from depthcast.geometry.normals import unit
-from depthcast.geometry.rigid import pose_of
+from depthcast.geometry.rigid import invert_pose, pose_of
 from depthcast.geometry.view import View
-from depthcast.mapping.upright import floor_height_m
+from depthcast.mapping.floor_map import FloorMap
+from depthcast.mapping.map import UNKNOWN
 from depthcast.scene.scene import Scene
 
 _SLICE_CELLS = 320  # along its longer side
 _TILE_RISE_M = 0.01  # cells whose heights differ by less may share a tile
 
 
-@dataclass(frozen=True, eq=False)
-class Level:
-    """Cell (row, column) spans x from column·cell and y from row·cell, at its own height, in a frame with z up."""
-
-    states: np.ndarray
-    heights_m: np.ndarray
-    cell_m: float
-    world_from_map: np.ndarray
-
-    def tiles(self, state: int) -> tuple[np.ndarray, np.ndarray]:
-        """Vertices in the world, and faces. Each run of like cells in a row is one tile."""
-        rises = np.where(self.states == state, np.rint(self.heights_m / _TILE_RISE_M), np.nan)
-        differs = np.diff(rises, axis=1, prepend=np.nan, append=np.nan) != 0
-        rows, first = np.nonzero(differs[:, :-1] & ~np.isnan(rises))
-        last = np.nonzero(differs[:, 1:] & ~np.isnan(rises))[1]
-        corners = np.array([[first, rows], [last + 1, rows], [last + 1, rows + 1], [first, rows + 1]])
-        places_m = self.cell_m * corners.transpose(2, 0, 1).reshape(-1, 2)
-        faces = 4 * np.arange(len(rows))[:, None, None] + np.array([[0, 1, 2], [0, 2, 3]])
-        return self.in_world(np.c_[places_m, self.heights_m[rows, first].repeat(4)]), faces.reshape(-1, 3)
-
-    def in_world(self, points_m: np.ndarray) -> np.ndarray:
-        return points_m @ self.world_from_map[:3, :3].T + self.world_from_map[:3, 3]
+def has_floor(plan: FloorMap) -> bool:
+    return bool((plan.states != UNKNOWN).any())
 
 
-def ground_of(views: Sequence[View], up: np.ndarray) -> tuple[Level, bool]:
-    """A grid under the whole scene, and whether it lies on a floor. If none was seen, it lies at the lowest surface."""
-    right = unit(np.cross(up, np.eye(3)[np.abs(up).argmin()]))
-    world_from_level = np.c_[right, np.cross(up, right), up]
-    seen_m = np.concatenate([world_points(view.camera, view.depth_m)[view.depth_m > 0][::20] for view in views])
-    ends_m = np.r_[
-        np.percentile(seen_m @ world_from_level, (1, 99), axis=0),
-        [centre(view.camera) @ world_from_level for view in views],
-    ]
+def tiles(plan: FloorMap, state: int, lift_m: float) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices in the world, and faces. Each run of like cells in a row is one tile."""
+    rises = np.where(plan.states == state, np.rint(plan.heights_m / _TILE_RISE_M), np.nan)
+    differs = np.diff(rises, axis=1, prepend=np.nan, append=np.nan) != 0
+    rows, first = np.nonzero(differs[:, :-1] & ~np.isnan(rises))
+    last = np.nonzero(differs[:, 1:] & ~np.isnan(rises))[1]
+    corners = np.array([[first, rows], [last + 1, rows], [last + 1, rows + 1], [first, rows + 1]])
+    places_m, heights_m = plan.cell * corners.transpose(2, 0, 1).reshape(-1, 2), plan.heights_m[rows, first] + lift_m
+    faces = 4 * np.arange(len(rows))[:, None, None] + np.array([[0, 1, 2], [0, 2, 3]])
+    return _moved(plan.world_from_map, np.c_[places_m, heights_m.repeat(4)]), faces.reshape(-1, 3)
+
+
+def outline_of(views: Sequence[View]) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the points that were seen, and the cameras' places."""
+    seen_m = [world_points(view.camera, view.depth_m)[view.depth_m > 0][::100] for view in views]
+    return np.concatenate(seen_m), np.array([centre(view.camera) for view in views])
+
+
+def space_slice(scene: Scene, outline: tuple[np.ndarray, np.ndarray], plan: FloorMap, height_m: float) -> FloorMap:
+    """Free space across the whole scene, at a height above the plan's floor, or else above the lowest surface."""
+    seen_m, cameras_m = (_moved(invert_pose(plan.world_from_map), points_m) for points_m in outline)
+    ends_m = np.r_[np.percentile(seen_m, (1, 99), axis=0), cameras_m]
     margin_m = 0.05 * np.ptp(ends_m, axis=0).max()
-    low_m, sides_m = ends_m.min(axis=0) - [margin_m, margin_m, 0], np.ptp(ends_m[:, :2], axis=0) + 2 * margin_m
-    cell_m, floor_m = sides_m.max() / _SLICE_CELLS, floor_height_m(views, up)
-    heights_m = np.full(np.ceil(sides_m[::-1] / cell_m).astype(int), 0 if floor_m is None else floor_m - low_m[2])
-    pose = pose_of(world_from_level, world_from_level @ low_m)
-    return Level(np.zeros(heights_m.shape, np.int8), heights_m, cell_m, pose), floor_m is not None
+    corner_m, sides_m = ends_m[:, :2].min(axis=0) - margin_m, np.ptp(ends_m[:, :2], axis=0) + 2 * margin_m
+    cell_m = sides_m.max() / _SLICE_CELLS
+    x_m, y_m = (low + cell_m * np.arange(0.5, side / cell_m + 1) for low, side in zip(corner_m, sides_m, strict=True))
+
+    floor_m = plan.heights_m if has_floor(plan) else np.array([[ends_m[0, 2]]])
+    rows, columns = (y_m // plan.cell).astype(int), (x_m // plan.cell).astype(int)
+    heights_m = height_m + floor_m.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    points_m = np.dstack([*np.meshgrid(x_m, y_m), heights_m]).reshape(-1, 3)
+    states = scene.occupancy(_moved(plan.world_from_map, points_m), radius=cell_m / 2).reshape(heights_m.shape)
+    world_from_slice = plan.world_from_map @ pose_of(np.eye(3), np.r_[corner_m, 0])
+    return replace(plan, states=states, cell=cell_m, world_from_map=world_from_slice, heights_m=heights_m)
 
 
-def space_slice(scene: Scene, ground: Level, height_m: float) -> Level:
-    rows, columns = np.indices(ground.states.shape).reshape(2, -1)
-    heights_m = ground.heights_m + height_m
-    points_m = ground.in_world(np.c_[ground.cell_m * (np.c_[columns, rows] + 0.5), heights_m.ravel()])
-    states = scene.occupancy(points_m, radius=ground.cell_m / 2)
-    return replace(ground, states=states.reshape(heights_m.shape), heights_m=heights_m)
+def _moved(pose: np.ndarray, points_m: np.ndarray) -> np.ndarray:
+    return points_m @ pose[:3, :3].T + pose[:3, 3]
