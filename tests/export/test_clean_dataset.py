@@ -125,7 +125,7 @@ def test_only_recorded_files_are_deleted_and_never_an_input(cli, scan, tmp_path)
 
 
 def test_a_second_run_on_the_folder_is_refused(cli, scan, tmp_path):
-    with clean_folder.opened(tmp_path / "out", scan, {}, overwrite=False):
+    with clean_folder.held(tmp_path / "out"):
         assert "Another depthcast command" in cli("clean", scan, "--out", tmp_path / "out", "--overwrite").err
 
 

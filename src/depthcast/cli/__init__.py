@@ -13,6 +13,8 @@ from depthcast.support.guard import guarded
 from depthcast.support.limits import within_memory
 from depthcast.version import __version__
 
+_INTERRUPTED = 130  # Typer's exit code on Ctrl-C
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     demo.demo,
@@ -56,3 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
     except DepthcastError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            print("Stopped by Ctrl-C.", file=sys.stderr)
+        raise

@@ -68,7 +68,7 @@ def declare_files(path: Path, reader: dict[str, Any]) -> None:
 
 def run(job: Job, report: Report = lambda *_: None, warn: Callable[..., None] = lambda *_: None) -> Outcome:
     outcome = Outcome()
-    with guarded(), _errors_into(outcome, job):
+    with guarded(), _errors_into(outcome, job), clean_folder.held(job.out):
         capture = load(job.capture, **job.reader, progress=lambda doing, _: report(doing, 0))
         indices = _frames_to_clean(capture, job)
         with clean_folder.opened(job.out, job.capture, _made_from(capture, job), job.overwrite) as folder:

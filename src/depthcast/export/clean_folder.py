@@ -116,27 +116,39 @@ class CleanFolder:
 
 
 @contextmanager
+def held(out: Path) -> Iterator[None]:
+    """Keeps other runs out. A run that wrote nothing leaves no folder."""
+    is_new = not out.exists()
+    try:
+        with locked(out / RECORD_NAME):
+            yield
+    finally:
+        with suppress(OSError):
+            if is_new:
+                out.rmdir()
+
+
+@contextmanager
 def opened(out: Path, source: Path, made_from: dict[str, Any], overwrite: bool) -> Iterator[CleanFolder]:
-    """The folder, locked, with an earlier run's work in it or with none. It is tidied if the block ends well."""
-    with locked(out / RECORD_NAME):
-        record = record_in(out, source)
-        if record and not overwrite:
-            if differing := [key for key, value in made_from.items() if record.made_from.get(key) != value]:
-                raise OutputError(
-                    f"{out} comes from a run that differs in: {', '.join(differing)}. "
-                    "Choose another --out, or pass --overwrite to start again."
-                )
-            folder = CleanFolder(out, record)
-        else:
-            if record:
-                _empty(CleanFolder(out, record))
-            new = {"format": "depthcast-clean", "format_version": FORMAT_VERSION, "files": _LISTING}
-            folder = CleanFolder(out, Record.model_validate(new | {"capture": str(source), "made_from": made_from}))
-            folder.save()
-        yield folder
-        shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
-        for inner in {out, *((out / name).parent for name in folder.record.files)}:
-            sweep(inner)
+    """A held folder, with an earlier run's work in it or with none. It is tidied if the block ends well."""
+    record = record_in(out, source)
+    if record and not overwrite:
+        if differing := [key for key, value in made_from.items() if record.made_from.get(key) != value]:
+            raise OutputError(
+                f"{out} comes from a run that differs in: {', '.join(differing)}. "
+                "Choose another --out, or pass --overwrite to start again."
+            )
+        folder = CleanFolder(out, record)
+    else:
+        if record:
+            _empty(CleanFolder(out, record))
+        new = {"format": "depthcast-clean", "format_version": FORMAT_VERSION, "files": _LISTING}
+        folder = CleanFolder(out, Record.model_validate(new | {"capture": str(source), "made_from": made_from}))
+        folder.save()
+    yield folder
+    shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+    for inner in {out, *((out / name).parent for name in folder.record.files)}:
+        sweep(inner)
 
 
 def _empty(folder: CleanFolder) -> None:
