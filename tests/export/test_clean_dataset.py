@@ -6,7 +6,6 @@ import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,9 +15,10 @@ from PIL import Image
 from ply_files import ply_vertices
 
 import depthcast as dc
-from depthcast.export import clean, clean_folder
+from depthcast.export import clean_folder
 from depthcast.export.clean_frame import cleaned_frame
 from depthcast.geometry.camera import resized_camera
+from depthcast.methods.clean.model import CleanModel
 
 NORMAL = np.array([0.5, 0.2, 1])  # of the plane NORMAL · x = 2
 
@@ -144,12 +144,10 @@ def test_what_was_deleted_is_restored_and_what_was_edited_stays(cli, scan, tmp_p
 
 @pytest.fixture
 def version_1(tmp_path, monkeypatch):
-    """What 0.2.0 wrote, with the files' times and the model's hash as they were then."""
+    """What 0.2.0 wrote, with the files' times as they were then."""
     monkeypatch.chdir(folder := shutil.copytree(Path(__file__).parents[1] / "fixtures/clean-v1", tmp_path / "v1"))
     for path in folder.rglob("*"):
         os.utime(path, (1e9, 1e9))
-    model = json.loads((folder / "finished/clean.json").read_text())["made_from"]["the model"]
-    monkeypatch.setattr(clean, "load_clean_model", lambda: SimpleNamespace(sha256=model))
     return folder
 
 
@@ -158,6 +156,9 @@ def test_a_finished_data_set_of_format_1_opens_is_restored_and_is_replaced(cli, 
     assert [frame.depth.shape for frame in dc.load(out)] == [(24, 32)] * 3
     assert "3 of them from an earlier run" in cli(*command).out and contents(out) == before
     shutil.rmtree(out / "masks")
+    rewrite_record(out, version="0.2.0", model="another")
+    assert "differs in: the model" in cli(*command).err
+    rewrite_record(out, version="0.2.0", model=CleanModel.load().sha256)
     assert cli(*command).code == 0 and contents(out).keys() == before.keys()
     (out / "images/000009.png").write_text("mine")
     assert cli(*command, "--every", 3, "--overwrite").code == 0
@@ -167,9 +168,20 @@ def test_a_finished_data_set_of_format_1_opens_is_restored_and_is_replaced(cli, 
     assert "Upgrade depthcast" in cli(*command, "--overwrite").err
 
 
-def test_a_stopped_run_of_format_1_goes_on(cli, version_1):
+def rewrite_record(out, version, model):
+    record = json.loads((out / "clean.json").read_text())
+    record["version"], record["made_from"]["the model"] = version, model
+    (out / "clean.json").write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_stopped_run_of_format_1_goes_on(cli, version_1, upgraded):
+    if upgraded:
+        rewrite_record(version_1 / "stopped", version="0.1.9", model="another")
+        (version_1 / "stopped/errors/000001.png").write_text("of the frame that the other model began")
     assert "1 of them from an earlier run" in cli("clean", "capture", "--out", "stopped").out
     assert contents(version_1 / "stopped").keys() == contents(version_1 / "finished").keys()
+    assert Image.open(version_1 / "stopped/errors/000001.png").size == (32, 24)
     for resumed, whole in zip(dc.load("stopped"), dc.load("finished"), strict=True):
         assert np.median(np.abs(resumed.depth - whole.depth)) < 0.02
 

@@ -45,7 +45,7 @@ def flag_group(
     group: str,
     flags: dict[str, Flag],
     heading: str | Callable[[str], str] | None = None,
-    **parsers: Callable[[str, str], Any],
+    **parsers: Callable[[Any, str], Any],
 ) -> Callable[[Command], Command]:
     """A decorator that adds flags to a command. Those that were given arrive as one dictionary, named `group`.
 

@@ -63,7 +63,7 @@ def preview(job: Job) -> Outcome:
 def declare_files(path: Path, reader: dict[str, Any]) -> None:
     """Tell the guard of a capture's files, without refining or tracking. It may have no stored poses."""
     with suppress(InputError):
-        load(path, **reader | {"poses": "stored"})
+        load(path, **{name: value for name, value in reader.items() if name != "poses"})
 
 
 def run(job: Job, report: Report = lambda *_: None, warn: Callable[..., None] = lambda *_: None) -> Outcome:
@@ -129,7 +129,7 @@ def _made_from(capture: Capture, job: Job) -> dict[str, Any]:
         "reader options": job.reader,
         "--every": job.every,
         "--max-error": str(job.max_error),
-        "the model": CleanModel.load().sha256,
+        clean_folder.MODEL: CleanModel.load().sha256,
     }
 
 

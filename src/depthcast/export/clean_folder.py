@@ -24,6 +24,7 @@ from depthcast.version import __version__
 
 RECORD_NAME = "clean.json"
 FORMAT_VERSION = 2
+MODEL = "the model"  # its key in `made_from`
 _UNFINISHED = ".unfinished"  # holds the scene, and for each frame a part: its entry and its seed points
 _LISTING = ["points.ply", "transforms.json"]
 _FILE_KEYS = ("file_path", "depth_file_path", "depth_mask_path", "depth_error_path", "normal_file_path")
@@ -83,6 +84,19 @@ class CleanFolder:
         needs_parts = self._missing(_LISTING) or not self.record.finished
         return [i for i in indices if f"{i:06d}" in lacking or (needs_parts and not self._part(i).exists())]
 
+    def takes_another_model(self) -> bool:
+        """An upgrade may bring one. It can go on from a stopped run, but not mend a frame that the old one wrote."""
+        return not (self.record.finished and self._missing(self.record.files))
+
+    def drop_begun_frames(self) -> None:
+        """So that a frame's depth and its error bars come from one model."""
+        if not self.record.finished:
+            stems = {Path(name).stem for name in self.record.files if name not in _LISTING}
+            begun = {f"{index:06d}" for index in self.frames_to_do(sorted(map(int, stems)))}
+            require_unread(files := own_files(self.out, (n for n in self.record.files if Path(n).stem in begun)))
+            for path in files:
+                path.unlink()
+
     def add(self, index: int, frame: CleanedFrame) -> None:
         for name in frame.files:
             if os.path.lexists(self.out / name) and name not in self.record.files:
@@ -133,12 +147,15 @@ def opened(out: Path, source: Path, made_from: dict[str, Any], overwrite: bool) 
     """A held folder, with an earlier run's work in it or with none. It is tidied if the block ends well."""
     record = record_in(out, source)
     if record and not overwrite:
-        if differing := [key for key, value in made_from.items() if record.made_from.get(key) != value]:
+        folder = CleanFolder(out, record)
+        differing = [key for key, value in made_from.items() if record.made_from.get(key) != value]
+        if differing == [MODEL] and record.version != __version__ and folder.takes_another_model():
+            folder.drop_begun_frames()
+        elif differing:
             raise OutputError(
                 f"{out} comes from a run that differs in: {', '.join(differing)}. "
                 "Choose another --out, or pass --overwrite to start again."
             )
-        folder = CleanFolder(out, record)
     else:
         if record:
             _empty(CleanFolder(out, record))

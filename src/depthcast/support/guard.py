@@ -22,7 +22,8 @@ from depthcast.support.locks import sweep
 
 # Beside outputs that lie inside a capture: {"format_version": 1, "sha256": {name: hash}}.
 WRITTEN_NAME = ".depthcast-written.json"
-_Identity = _Stamp = tuple[int, int]
+_Identity = tuple[int, int]  # device and inode
+_Stamp = tuple[int, int]  # size and time
 
 
 def _identity(path: str | Path) -> _Identity | None:

@@ -20,7 +20,7 @@ class Output(ABC):
     help: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()  # none, for a folder; "" allows a file's name without one
     flags: ClassVar[dict[str, Flag]] = {}  # several outputs may list the same flag
-    parsers: ClassVar[dict[str, Callable[[str, str], Any]]] = {}
+    parsers: ClassVar[dict[str, Callable[[Any, str], Any]]] = {}
     refines_poses: ClassVar[bool] = False  # unless --poses is given. All outputs of one run share the poses
 
     path: Path
