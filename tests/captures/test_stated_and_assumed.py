@@ -1,6 +1,7 @@
 """What a layout's files state is honoured, and what they do not is announced."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -182,3 +183,10 @@ def test_arkitscenes_takes_the_largest_photo_of_each_instant(tmp_path):
     capture = dc.load(root)
     assert [frame.color.shape[1] for frame in capture] == [128, 64, 192, 64]
     assert capture[2].color_camera.K[0, 0] == pytest.approx(3 * frames[2].camera.K[0, 0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_in_latin_1_gives_a_name_that_is_text(tmp_path):
+    save(tmp_path / "depth/caf\udce9 1.png", as_units(FRAMES[0].depth))
+    save_text(tmp_path / "poses.txt", [words(np.eye(4).ravel())])
+    assert dc.load(tmp_path, intrinsics=FRAMES[0].camera.K)[0].name == "caf%E9 1"

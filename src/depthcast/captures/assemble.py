@@ -1,5 +1,6 @@
 """From a reader's listing to a capture: apply the options, place each frame, and account for the rest."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -52,6 +53,8 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
         raise InputError(
             f"{path} has no frame with a valid pose. {_why_none(listing, trajectory, options)} {_OTHER_POSES}"
         )
+    for record in records:
+        record.name = _as_text(record.name)
     shots = [Shot(records[i], encoding, poses[i], color_poses[i] if has_color_pose[i] else None) for i in kept.tolist()]
     if options.poses == "stored" and len(kept) > 1 and (poses[kept] == poses[kept[0]]).all():
         listing.warnings.append("Every frame has the same pose. If the camera moved, pass --poses tracked.")
@@ -67,6 +70,11 @@ def assemble(listing: Listing, options: Options, path: Path, format: str) -> Cap
         _reading=reading,
         _trajectory=None if listing.poses_are_exact else trajectory,
     ).counted(skipped)
+
+
+def _as_text(name: str) -> str:
+    """The bytes of a file's name that are not UTF-8 cannot be stored as text, and are spelled as in a URL."""
+    return re.sub("[\ud800-\udfff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
 
 
 def _put_in_time_order(records: list[Record]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from depthcast.cli import check, clean, demo, evaluate, export, fit, gpu, predict, study, track, train, view
+from depthcast.cli import check, clean, demo, evaluate, export, fit, gpu, predict, ros, study, track, train, view
 from depthcast.cli.parsing import GroupedHelp
 from depthcast.support.errors import DepthcastError
 from depthcast.support.guard import guarded
@@ -29,6 +29,7 @@ for _command in (
     gpu.check_gpu,
 ):
     app.command(cls=GroupedHelp)(_command)
+app.command(cls=GroupedHelp, context_settings={"ignore_unknown_options": True})(ros.ros)
 for _name, _group in (("study", study.app), ("train", train.app)):
     app.add_typer(_group, name=_name)
     for _registered in _group.registered_commands:
