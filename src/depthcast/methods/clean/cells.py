@@ -18,8 +18,8 @@ from depthcast.methods.prediction import Prediction
 from depthcast.sensing.noise import Noise
 
 # The frame's own reading has the photo on its side, so a scene that contradicts it is seldom right.
-_CHANCES_IT_IS_FALSE = (0.3, 0.02)  # at the sensor's least and greatest confidence
-_UNSTATED_CONFIDENCE = 0.85
+_CHANCES_IT_IS_FALSE = (0.3, 0.08, 0.02)  # at the sensor's least, middle and greatest confidence
+_UNSTATED_CONFIDENCE = 0.7
 # What cleaning cannot average out, as a mean error: so many of the sensor's σ, and at least so many of the prior's,
 # since frames share part of their bias and so hide it. Those from one place share all of it.
 _BIAS, _SHARED_BIAS, _LONE_BIAS = 0.9, 0.6, 1.1
@@ -58,7 +58,7 @@ def cells_of(
     slack = np.maximum(noise.slack_m(depth_m, depth_m) / depth_m, SAME_SURFACE)
     # Outlines never fall in just the same place, so only a depth outside the scene's range nearby is a conflict.
     apart = np.maximum(cv2.erode(of_scene, _WINDOW) - own, own - cv2.dilate(of_scene, _WINDOW))
-    chance = np.interp(confidence * (depth_m < noise.reach_m), (0, 1), _CHANCES_IT_IS_FALSE)
+    chance = np.interp(confidence * (depth_m < noise.reach_m), (0, 0.5, 1), _CHANCES_IT_IS_FALSE)
     error = np.maximum(error, chance * np.where(both & (apart > slack), apart, 0))
     if not is_alone:
         # Half way to a scene that is as sure, in smooth steps: that evens out bias, and keeps the frame's outlines.

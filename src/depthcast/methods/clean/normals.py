@@ -4,21 +4,25 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera, pixel_rays
 from depthcast.geometry.normals import normals_of
+from depthcast.geometry.view import DEPTH_JUMP
 from depthcast.support.compiling import kernel
 from depthcast.support.threads import parallel_map
 
 _REACH = 0.004  # of the smoothing, as a share of the image's longer side. Finer slopes are mostly noise
-_OUTLINE_TAN = 8.0  # a step steeper than this, as a tangent of incidence, is taken for an outline
+# As tangents of incidence: a steeper step is an outline; and from here on it counts less, as it may be one's foot.
+_OUTLINE_TAN, _STEEP_TAN = 25, 2
 
 
 def normal_map(depth_m: np.ndarray, camera: Camera) -> np.ndarray:
     """(H, W, 3) float32 unit normals that face the camera, in its axes. The depth has no holes."""
     inverse, keep = 1 / depth_m, np.exp(-1 / (_REACH * max(depth_m.shape)))
     steps = [np.diff(inverse, axis=axis, append=np.float32(0)) for axis in (1, 0)]
-    links = [np.abs(step) < np.float32(_OUTLINE_TAN / camera.K[n, n]) * inverse for n, step in enumerate(steps)]
+    tangents = [np.abs(step) * depth_m * np.float32(camera.K[n, n]) for n, step in enumerate(steps)]
+    links = [tangent < min(_OUTLINE_TAN, DEPTH_JUMP * camera.K[0, 0]) for tangent in tangents]
 
     def slope(axis: int) -> np.ndarray:
-        sums = np.dstack([steps[axis] * links[axis], links[axis]])
+        weights = links[axis] / (1 + np.square(np.square(tangents[axis] / _STEEP_TAN)))
+        sums = np.dstack([steps[axis] * weights, weights])
         _spread_along_links(sums, links[0], links[1], np.float32(keep))
         return sums[..., 0] / (sums[..., 1] + np.float32(1e-12)) * depth_m
 
