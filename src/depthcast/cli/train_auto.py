@@ -18,14 +18,16 @@ def register(app: typer.Typer) -> None:
 def train_auto(
     out: Annotated[Path, Option(help="The ONNX file to write. Its checkpoint goes beside it.")],
     captures: training.Captures = None,
-    generated: Annotated[int, Option(min=0, max=100_000, help="Generated rooms to train on.")] = 200,
-    episodes: Annotated[int, Option(min=1, max=10_000, help="Episodes drawn from each capture.")] = 20,
+    generated: Annotated[int, training.of_samples(min=0, max=100_000, help="Generated rooms to train on.")] = 200,
+    episodes: Annotated[int, training.of_samples(min=1, max=10_000, help="Episodes drawn from each capture.")] = 20,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Start from the model now in use.")] = False,
     steps: training.Steps = 2000,
     batch: Annotated[int, Option(min=1, max=256, help="Samples a step.")] = 4,
     learning_rate: Annotated[float, Option(min=0, max=1, help="The peak learning rate.")] = 5e-4,
     size: training.Size = "256x192",
-    crop: Annotated[int | None, Option(min=32, help="Train on squares of this side, a multiple of 32.")] = None,
+    crop: Annotated[
+        int | None, training.of_samples(min=32, help="Train on squares of this side, a multiple of 32.")
+    ] = None,
     width: Annotated[int, Option(min=4, max=128, help="The network's channels; --fine-tune keeps its own.")] = 16,
     seed: training.Seed = 0,
     device: training.Device = "cpu",

@@ -22,14 +22,16 @@ if TYPE_CHECKING:
     from depthcast.train.checkpoints import Run
     from depthcast.train.loop import Training
 
+_stopping = partial(Option, rich_help_panel="Stopping and resuming")
+of_samples = partial(Option, rich_help_panel="Samples")
 Captures = Annotated[list[Path] | None, Argument(help="Captures to train on.", show_default=False)]
 Steps = Annotated[int, Option(min=1, help="Steps in the whole run.")]
-Size = Annotated[str, Option(metavar="WxH", help="Frames are resized to this.")]
+Size = Annotated[str, of_samples(metavar="WxH", help="Frames are resized to this.")]
 Seed = Annotated[int, Option(min=0, max=2**32, help="Seeds the starting weights and the batches.")]
 Device = Annotated[Literal["cpu", "cuda"], Option(help="Where to train.")]
-Minutes = Annotated[float | None, Option(min=0, help="Save and stop after this long, loading included.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint, with the same options.")]
-Restart = Annotated[bool, Option("--overwrite", help="Replace an existing model and checkpoint.")]
+Minutes = Annotated[float | None, _stopping(min=0, help="Save and stop after this long, loading included.")]
+Resume = Annotated[bool, _stopping("--resume", help="Go on from the checkpoint, with the same options.")]
+Restart = Annotated[bool, _stopping("--overwrite", help="Replace an existing model and checkpoint.")]
 
 
 def training_size(text: str, least_px: int) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.geometry.camera import Camera, camera_distance, pixel_transfer
-from depthcast.geometry.visibility import DepthImages, depth_ratio, measured_m, projected
+from depthcast.methods.auto.images import DepthImages, depth_ratio, measured_m, projected
 from depthcast.methods.auto.sources import Sources
 from depthcast.methods.auto.surfels import DEPTH, LEAST_DEPTH, in_whole_vectors
 from depthcast.methods.auto.warp import WEIGHT, WEIGHTED_INVERSE, WEIGHTED_QUALITY, warp

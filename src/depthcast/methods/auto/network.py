@@ -1,6 +1,7 @@
 """The network behind `auto`, in PyTorch. Users run its ONNX export instead, through `model.py`."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,11 @@ from depthcast.support.networks import model_file
 def _bend(x: torch.Tensor) -> torch.Tensor:
     """Leaky, because nothing here is normalised, and plain ReLUs at the coarse levels die."""
     return functional.leaky_relu(x, 0.1)
+
+
+def _sum_of_channels(x: torch.Tensor) -> torch.Tensor:
+    """ONNX Runtime adds planes several times as fast as it reduces along this axis."""
+    return reduce(torch.add, x.split(1, 1))
 
 
 class _Block(nn.Module):
@@ -76,12 +82,17 @@ class AutoNetwork(nn.Module):
             x = decode(skips.pop() + x)
         if pixels is not ...:
             x, offsets, features = x[pixels], offsets[pixels], features[pixels]
-        x = self.hidden(x) + self.sensed(features[:, -len(OF_SENSOR) :])
+        # One convolution in place of the sum of two, which ONNX Runtime would not fuse.
+        x, both = (
+            torch.cat([x, features[:, -len(OF_SENSOR) :]], 1),
+            torch.cat([self.hidden.weight, self.sensed.weight], 1),
+        )
+        x = functional.conv2d(x, both, self.hidden.bias)
         raw = self.head(_bend(x))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
 
         logits, shift, log_error, reaches = raw.split([self.candidates + 1, 1, 1, 2 * len(LEVELS)], 1)
-        weights = (logits - logits.amax(1, keepdim=True).detach()).exp()
-        blend = (weights[:, 1:] * offsets).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+        weights = logits.clamp(-60, 60).exp()
+        blend = _sum_of_channels(weights[:, 1:] * offsets) / _sum_of_channels(weights)
         shift = shift * (0.01 + 0.05 * features[:, self.gap, None].float())  # deep in a hole, more is allowed
         error = (log_error - 3.5).clamp(-8.5, 0.7).exp()
         growth = (reaches.clamp(-7, 4) - 0.5).exp() * error.detach()

@@ -8,7 +8,7 @@ import numpy as np
 
 from depthcast.geometry.camera import Camera, camera_distance, pixel_transfer
 from depthcast.geometry.view import View, capped_size, resized_view
-from depthcast.geometry.visibility import DepthImages
+from depthcast.methods.auto.images import DepthImages
 from depthcast.methods.auto.planes import Planes, find_planes
 from depthcast.methods.auto.surfels import Surfels, surfels_of
 from depthcast.support.threads import parallel_map

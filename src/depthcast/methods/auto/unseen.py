@@ -6,8 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from depthcast.geometry.visibility import DepthImages, measured_m, projected
 from depthcast.methods.auto.consensus import SourceViews
+from depthcast.methods.auto.images import DepthImages, measured_m, projected
 from depthcast.methods.auto.surfels import DEPTH, in_whole_vectors
 from depthcast.support.compiling import kernel, lean_kernel
 from depthcast.support.vector import LANES, lane_bits, lane_numbers, load, spread, store, where
