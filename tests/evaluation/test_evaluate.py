@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from layouts.nerfstudio import write_nerfstudio
+from pages import meanings, opened_report
 
 import depthcast as dc
 from depthcast.evaluation import run
@@ -161,21 +162,13 @@ def test_scores_match_the_yardstick(real_data):
 
 
 def test_the_report_stands_alone_in_a_browser(cli, frames, tmp_path):
-    name = "<img src=x> $a_{b$ & é"
+    name = "<img src=x> $a_{b$ & é 2026-05-04_kitchen_second_floor_scan"
     folders = [write_nerfstudio(frames[:16], tmp_path / name), write_nerfstudio(frames[16:24], tmp_path / "short")]
     assert cli("evaluate", *folders, "--methods", "auto,reproject", "--episodes", 1, "--out", tmp_path).code == 0
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
     mean = json.loads((tmp_path / "evaluation.json").read_text())["mean"]["auto"]
-    with playwright.sync_playwright() as driver:
-        page, requests = driver.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.set_viewport_size({"width": 400, "height": 800})
-        page.goto((tmp_path / "report.html").as_uri())
-        assert len([url for url in requests if not url.startswith("data:")]) == 1
+    with opened_report(tmp_path / "report.html") as page:
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        assert "network" in meanings(page)["auto"] and "holes" in meanings(page)["reproject"]
         assert page.locator(".charts img").count() == 3 and page.get_by_alt_text("auto: Error").count() >= 4
         text = page.inner_text("body")
     assert name in text and f"{mean['absrel']:.4f}" in text and f"{mean['cover90']:.3f}" in text

@@ -3,9 +3,11 @@
 import json
 import platform
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from pages import meanings, opened_report
 from studies import append, cohort, locked_study, result, run_here
 
 from depthcast.study import report
@@ -87,16 +89,13 @@ def test_an_earlier_report_is_held_to_its_hash(folder, cli, monkeypatch, since):
     assert "Edited report" in cli("study", "verify", folder).err
 
 
-def test_the_page_gives_its_result_first_and_fits_a_phone(finished):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    scores = result(finished)["cohorts"]["confirm"]["abs_rel"]
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(viewport={"width": 400, "height": 700})
-        page.goto((finished / "results/report.html").as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
-        line = page.locator(".result")
+def test_the_page_gives_its_result_first_names_its_arms_and_cuts_off_no_table(tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "fixtures/study-v2", tmp_path / "study")
+    scores, path = result(stored)["cohorts"]["confirm"]["abs_rel"], report.write_report(stored)[1]
+    path.write_text(path.read_text("utf-8").replace("MINE", "A_LONG_NAME_" * 5), "utf-8")
+    with opened_report(path) as page:
+        line, terms = page.locator(".result"), meanings(page)
         assert f"AbsRel {scores['KF']['all']:.4f} against {scores['R7']['all']:.4f}, on 2 venues" in line.inner_text()
-        assert line.bounding_box()["y"] < 300
-        assert {"AbsRel", "SUPPORTED", "PARTIAL", "near, far", "DIS"} <= set(page.locator("dt").all_inner_texts())
+        assert line.bounding_box()["y"] < 300 and "Encoder: lift" in page.inner_text("body")
+    assert {"AbsRel", "SUPPORTED", "PARTIAL", "near, far", "DIS"} <= terms.keys()
+    assert "network" in terms["AUTO"] and "fitted" in terms["KF"] and "mine:predict" in terms["A_LONG_NAME_" * 5]

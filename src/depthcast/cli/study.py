@@ -23,7 +23,7 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on Dask: the scheduler's address, or its .json file.")
 ]
-Device = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where TTT runs.")]
+Device = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where Gaussians are trained and rendered.")]
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,

@@ -1,5 +1,6 @@
 """What a study asks of a user's function, beyond its answers: that it reads no capture, and no file unnoticed."""
 
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from depthcast.study.sources import capture_places
 from depthcast.study.tasks import Inputs, Product, Task
 from depthcast.support.pools import ATTEMPTS
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")  # of torch and OpenCV
 _KERNEL_CACHES = (".nbi", ".nbc")
 
@@ -59,7 +60,9 @@ def _unpinned(_run_id: str, _arm: str) -> dict[str, str]:
 
 
 def _source_of(path: Path) -> Path:
-    return Path(source_from_cache(str(path))) if path.parent.name == "__pycache__" and path.suffix == ".pyc" else path
+    with suppress(ValueError):  # it is not Python's cache of a module
+        return Path(source_from_cache(str(path))) if path.suffix == ".pyc" else path
+    return path
 
 
 def _barred(task: Task, scan: Capture, pinned: list[Path]) -> frozenset[Path]:

@@ -27,12 +27,13 @@ def report_of(study: Study) -> Record:
     # Later events, such as the reads of `verify`, are left out, so that the report stays the same.
     journal = study.journal.until(analysis)
     receipts = {name: each for cohort in study.scored for name, each in SealedCohort(study, cohort).receipts().items()}
+    rendered = any(arm.shares_state and arm.method != "reproject" for arm in study.protocol.arms)
     locked, confirming = study.records[-1].get("environment", {}), study.protocol.named("confirm")
     return {
         "question": study.protocol.question,
         "result": report_text.headline(study.read_record(analysis)),
         "arms": {arm.name: report_text.arm_text(arm, study.protocol.settings) for arm in study.protocol.arms},
-        "encoder": study.protocol.settings.encoder,
+        "encoder": study.protocol.settings.encoder if rendered else None,
         "interval": study.interval,
         "environment": {name: locked[name] for name in SHOWN_VERSIONS if name in locked},
         "unconfined_arms": sorted(

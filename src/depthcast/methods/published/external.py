@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.ply import read_ply
+from depthcast.support.arrays import npy_header, read_array
 from depthcast.support.errors import InputError, LimitError
 from depthcast.support.limits import MAX_GAUSSIANS
 
@@ -160,18 +161,12 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_member(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
-    """NumPy allocates whatever a header claims, so the header is checked first."""
-    npy = np.lib.format
     with archive.open(f"{name}.npy") as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
+        shape, dtype = npy_header(file)
         if dtype.kind not in "uif":
             raise InputError(f"{path}: {name} is not an array of real numbers. Save plain float arrays.")
         if max(shape, default=0) > MAX_GAUSSIANS or math.prod(shape) > _MAX_VALUES:
             raise LimitError(
                 f"{path}: {name} has the shape {shape}, past the limit of {MAX_GAUSSIANS:,} Gaussians. Crop the scene."
             )
-        if math.prod(shape) * dtype.itemsize > archive.getinfo(f"{name}.npy").file_size:
-            raise ValueError(f"{name} is shorter than its header says")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
+        return read_array(file, archive.getinfo(f"{name}.npy").file_size)
