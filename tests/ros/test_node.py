@@ -44,7 +44,7 @@ def test_another_process_publishes_a_drive_and_gets_back_a_map_with_the_door_ope
 
 def test_the_command_without_ros(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rclpy", None)
-    assert "setup.bash" in cli("ros", "--out", tmp_path / "a.depthcast", "--ros-args", "-p", "cell:=0.1").err
+    assert "setup.bash" in cli("ros", "--scene", "a", "--out", tmp_path / "b", "--ros-args", "-p", "cell:=0.1").err
     assert "--otu is not known" in cli("ros", "--otu", "a.depthcast").err
     (tmp_path / "kept.depthcast").touch()
     assert "already exists" in cli("ros", "--out", tmp_path / "kept.depthcast").err

@@ -15,7 +15,7 @@ def ros(
         list[str] | None, typer.Argument(metavar="[--ros-args ...]", help="Remappings and parameters, as for any node.")
     ] = None,
     *,
-    scene: Annotated[Path | None, typer.Option(metavar="SCENE", help="A saved scene to go on with.")] = None,
+    scene: Annotated[Path | None, typer.Option("--scene", metavar="SCENE", help="A saved scene to go on with.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="SCENE", help="Where to save.  [default: map-DATE-TIME.depthcast]")
     ] = None,
