@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from backend_checks import check_gradients, check_images, check_training
+from backend_checks import check_gradients, check_images, check_lesson, check_training
 
 from depthcast.splat.awkward import awkward_scene
 from depthcast.splat.cuda import require_cuda
@@ -36,6 +36,13 @@ def training():
         engine.CudaOptimiser(gaussians, objective_of(views))
 
 
+def lesson():
+    from depthcast.splat.cuda.learner import CudaLearner
+
+    engine.ENTRIES_A_SPLAT = 0
+    check_lesson(CudaLearner, *awkward_scene(5, 13, 1, (12, 8)))
+
+
 if __name__ == "__main__":
     np.seterr(all="ignore")
-    {"images": images, "gradients": gradients, "training": training}[sys.argv[1]]()
+    {"images": images, "gradients": gradients, "training": training, "lesson": lesson}[sys.argv[1]]()

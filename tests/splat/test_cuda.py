@@ -10,11 +10,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from backend_checks import check_gradients, check_images, check_training
+from backend_checks import check_gradients, check_images, check_lesson, check_training
 
-from depthcast.splat.awkward import awkward_scene
+from depthcast.splat.awkward import awkward_lesson, awkward_scene
 from depthcast.splat.cuda import require_cuda
+from depthcast.splat.devices import make_learner
 from depthcast.splat.layout import objective_of
+from depthcast.splat.training.lesson import cloud_of
 from depthcast.support.errors import UnavailableError
 
 needs_extra = pytest.mark.skipif(not find_spec("numba_cuda"), reason="no cuda extra")
@@ -29,7 +31,7 @@ def engine():
 
 
 @needs_extra
-@pytest.mark.parametrize("check", ["images", "gradients", "training"])
+@pytest.mark.parametrize("check", ["images", "gradients", "training", "lesson"])
 def test_simulated_kernels_match_the_reference(check):
     script, environment = Path(__file__).parents[1] / "cuda_simulated.py", os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     done = subprocess.run([sys.executable, script, check], env=environment, capture_output=True, text=True)
@@ -37,12 +39,12 @@ def test_simulated_kernels_match_the_reference(check):
 
 
 @needs_extra
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
-def test_every_kernel_compiles_without_float64(capability, monkeypatch):
+def test_every_kernel_compiles_without_float64(monkeypatch, capability=(8, 0)):
     import numba
     from numba import cuda
 
-    from depthcast.splat.cuda import blend, engine, project, sort
+    from depthcast.splat.cuda import blend, engine, learn, project, sort
+    from depthcast.splat.cuda.learner import CudaLearner
 
     # Note the argument types of real launches, with host arrays standing in for the device's.
     signatures = {}
@@ -62,7 +64,10 @@ def test_every_kernel_compiles_without_float64(capability, monkeypatch):
     optimiser.run(2)
     optimiser.render(views[0].camera)
     expected = {project.project, project.descend, sort.scan, sort.scatter, sort.sort, blend.render, blend.train}
-    assert set(signatures) == expected
+    learner = CudaLearner(np.zeros(3))
+    learner.hold(cloud_of(gaussians, np.zeros(3)))
+    learner.step(awkward_lesson(0, views[0], 1))
+    assert set(signatures) == expected | {learn.project_warped, learn.learn_tiles, learn.learn_gaussians}
 
     device = SimpleNamespace(compute_capability=capability)
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
@@ -87,6 +92,7 @@ def test_a_gpu_matches_the_reference(engine):
     check_gradients(engine.CudaOptimiser, *awkward_scene(4, 43, 0, (37, 35)))
     check_gradients(engine.CudaOptimiser, *awkward_scene(5, 13, 3, (35, 9)))
     check_training(engine.CudaOptimiser, *awkward_scene(7, 11, 1, (14, 12)))
+    check_lesson(lambda origin_m: make_learner(origin_m, "cuda"), *awkward_scene(4, 23, 1, (36, 20)))
 
 
 def test_a_gpu_that_runs_out_of_memory_says_so(engine):

@@ -113,7 +113,7 @@ def test_other_writers_files_are_read_by_name(tmp_path, style):
         (lambda data: b"", "not a PLY file"),
         (lambda data: data.replace(b"vertex 5", b"vertex 99999999999"), "past the limit"),
         (lambda data: data.replace(b"opacity", b"quality"), "lack opacity"),
-        (lambda data: data.replace(b"depthcast 1", b"depthcast 2"), "Upgrade depthcast"),
+        (lambda data: data.replace(b"depthcast 1", b"depthcast 3"), "Upgrade depthcast"),
         (lambda data: data[:-4] + np.float32("nan").tobytes(), "not finite at Gaussian 4"),
     ],
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backend_checks import check_gradients, check_images, check_training
+from backend_checks import check_gradients, check_images, check_lesson, check_training
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.view import View
@@ -12,6 +12,7 @@ from depthcast.splat import reference
 from depthcast.splat.awkward import awkward_scene
 from depthcast.splat.cpu import engine
 from depthcast.splat.cpu.engine import CpuOptimiser, CpuRenderer
+from depthcast.splat.cpu.learner import CpuLearner
 from depthcast.splat.gaussians import SH_C0, Gaussians
 from depthcast.splat.layout import objective_of
 from depthcast.support.errors import LimitError
@@ -90,6 +91,11 @@ def test_gradients_match_finite_differences_of_the_kernels_own_loss():
         CpuOptimiser(replace(gaussians, sh=gaussians.sh + h), objective).run(1)[0] for h in (direction, -direction)
     )
     assert (gradient * direction).sum() == pytest.approx((high - low) / 2, rel=0.02)
+
+
+@pytest.mark.parametrize(("seed", "count", "degree", "size"), [(4, 19, 0, (68, 36)), (5, 13, 2, (20, 8))])
+def test_a_step_on_a_photo_matches_the_reference(seed, count, degree, size):
+    check_lesson(CpuLearner, *awkward_scene(seed, count, degree, size))
 
 
 def test_steps_match_the_reference():

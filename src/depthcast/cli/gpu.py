@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from depthcast.cli.parsing import Overwrite
-from depthcast.support.errors import OutputError
+from depthcast.cli.parsing import Overwrite, claim_output
 
 
 def check_gpu(
@@ -18,10 +17,10 @@ def check_gpu(
 
     It times gsplat too, if that is installed. It needs no data and no network.
     """
+    claim_output(out, "--out", [".json"], overwrite)
+
     from depthcast.evaluation import gpu
 
-    if out.exists() and not overwrite:
-        raise OutputError(f"{out} already exists. Choose another path, or pass --overwrite.")
     report = gpu.check_gpu(out, runs, _show)
     if "gsplat, lifted" not in report["trials"]:
         print("gsplat is not installed, so it was not timed.")

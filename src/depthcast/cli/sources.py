@@ -64,6 +64,7 @@ class LazySource:
     settings: dict[str, Any]
     reader: dict[str, Any]
     refines_poses: bool = False  # unless --poses is given
+    spare_settings: set[str] = field(default_factory=set)  # that an output uses, so a scene file does not refuse them
     _said: set[str] = field(default_factory=set)
 
     @cached_property
@@ -90,7 +91,8 @@ class LazySource:
         """The scene file's, or the capture fitted as the flags say."""
         if self.capture is None:
             unused = self.reader | {"inputs": self.inputs, "input_count": self.input_count}
-            return open_scene(self.path, self.settings, unused)
+            settings = {name: value for name, value in self.settings.items() if name not in self.spare_settings}
+            return open_scene(self.path, settings, unused)
         return self.fitted(self.settings)
 
     def indices(self, settings: dict[str, Any]) -> list[int]:

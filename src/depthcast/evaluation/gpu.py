@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.geometry.view import view_of
-from depthcast.splat.awkward import awkward_scene
+from depthcast.splat.awkward import awkward_lesson, awkward_scene
 from depthcast.splat.cuda import SIMULATED, require_cuda, trials
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.layout import Objective, objective_of
@@ -62,9 +62,11 @@ def check_gpu(out: Path, runs: int, show: Callable[[str, dict[str, Any]], None])
 
 def _trials(runs: int) -> Iterator[tuple[str, Trial]]:
     """From small to large, so that the first failure says the most."""
-    for count, size in [(7, (5, 3))] if SIMULATED else [(7, (5, 3)), (3001, (77, 45)), (40_001, (13, 9))]:
+    for count, size in [(7, (5, 4))] if SIMULATED else [(7, (5, 4)), (3001, (77, 45)), (40_001, (13, 9))]:
         gaussians, views = awkward_scene(0, count, 3, size)
         yield f"agreement, {count} awkward Gaussians", partial(trials.agreement, gaussians, objective_of(views), 2)
+        lesson = awkward_lesson(0, views[0], 16)
+        yield f"agreement on a photo, {count} awkward Gaussians", partial(trials.lesson_agreement, gaussians, lesson)
     lifted, objective = published_workload()
     yield "agreement, lifted", partial(trials.agreement, lifted, objective, _STEPS)
     wide = replace(lifted, log_scales=np.full_like(lifted.log_scales, np.log(_WIDE_M)))
@@ -72,6 +74,11 @@ def _trials(runs: int) -> Iterator[tuple[str, Trial]]:
     for name, start in starts.items():
         yield f"speed, {name}", partial(trials.speed, start, objective, _STEPS, runs)
         yield f"kernels, {name}", partial(trials.kernel_times, start, objective, _STEPS)
+    if not SIMULATED:
+        yield (
+            "speed, splat",
+            lambda: trials.splat_speed(list(GeneratedCapture(3, 24, (640, 480), layout="room", pace=2))),
+        )
     # These come last, so that a fault in gsplat spoils nothing of ours.
     for name, start in starts.items() if find_spec("gsplat") else ():
         yield f"gsplat, {name}", partial(trials.gsplat_speed, start, objective, _STEPS, runs)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "auto": ("auto.method", "AUTO"),
+    "splat": ("splat.method", "SPLAT"),
     "reproject": ("published.method", "REPROJECT"),
     "cache": ("published.method", "CACHE"),
     "ttt": ("published.method", "TTT"),

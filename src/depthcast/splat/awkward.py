@@ -1,11 +1,15 @@
 """Small, awkward scenes on which the back ends are compared with the reference and with each other."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.view import View
 from depthcast.splat.gaussians import Gaussians
+from depthcast.splat.layout import SH
+from depthcast.splat.training.lesson import Lesson, Target
 
 
 def awkward_scene(
@@ -41,3 +45,15 @@ def awkward_scene(
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-300))
+
+
+def awkward_lesson(seed: int, view: View, sh_terms: int) -> Lesson:
+    """On whole blocks of the view: a window of a larger photo that is partly burnt out, warped by a few pixels."""
+    rng = np.random.default_rng(seed)
+    camera = replace(view.camera, width=view.camera.width // 4 * 4, height=view.camera.height // 4 * 4)
+    photo = np.minimum(rng.integers(0, 300, (camera.height + 3, camera.width + 5, 3)), 255).astype(np.uint8)
+    depth = np.dstack([view.depth_m, rng.uniform(1, 9, view.depth_m.shape) * (view.depth_m > 0)])[::2, ::2]
+    gains, to_depth = rng.uniform(0.5, 1.3, 3) / 255, (0.513, 0.021, -0.77, -0.017, 0.493, 0.29)
+    row = np.r_[2, 1, gains, rng.random(3), to_depth, 0.5, 0.4, 0.1, 0.03].astype(np.float32)
+    rules = np.tile(np.float32([0.01, -20, 20]), (SH + 3 * sh_terms + 3, 1))
+    return Lesson(camera, rng.normal(0, 0.02, (2, 4, 3)), Target(photo, depth.astype(np.float32), row), rules)

@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from depthcast.support.archives import Archive, Members
+
 SH_C0 = 0.28209479177387814
+_SPREAD_BITS = np.array([int(f"{number:b}", 8) for number in range(1024)])  # bit i moves to bit 3i
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,10 @@ class Gaussians:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def members(self) -> Members:
+        """For a scene file."""
+        return {f"gaussians/{name}": array for name, array in self.arrays().items()}
+
     def subset(self, which: np.ndarray | slice) -> "Gaussians":
         return Gaussians(**{name: array[which] for name, array in self.arrays().items()})
 
@@ -31,8 +38,32 @@ class Gaussians:
         return all(np.isfinite(array).all() for array in self.arrays().values())
 
 
+def stored_gaussians(archive: Archive) -> Gaussians:
+    count = len(means_m := archive.array("gaussians/means_m", np.float64, None, 3))
+    gaussians = Gaussians(
+        means_m,
+        archive.array("gaussians/quats_wxyz", np.float32, count, 4),
+        archive.array("gaussians/log_scales", np.float32, count, 3),
+        archive.array("gaussians/opacity_logits", np.float32, count),
+        archive.array("gaussians/sh", np.float32, count, None, 3),
+    )
+    if gaussians.sh.shape[1] not in (1, 4, 9, 16):
+        raise ValueError("its harmonics have no whole degree")
+    return gaussians
+
+
 def concatenate(parts: Sequence[Gaussians]) -> Gaussians:
     return Gaussians(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})
+
+
+def spatial_order(points_m: np.ndarray) -> np.ndarray:
+    """The order of (N, 3) points along Morton's curve, on which neighbours mostly stay together."""
+    if not len(points_m):
+        return np.zeros(0, int)
+    offsets = points_m - points_m.min(0)
+    cells = (offsets * ((2**20 - 1) / max(offsets.max(), 1e-9))).astype(np.int64)
+    codes = (_SPREAD_BITS[cells >> 10] << 30 | _SPREAD_BITS[cells & 1023]) @ [1, 2, 4]
+    return np.argsort(codes, kind="stable")
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ MEAN, LOG_SCALE, LOGIT, SH = 0, 3, 6, 7
 COVARIANCE, LOG_OPACITY, SHAPE_ROWS = 0, 6, 7
 # Rows of the gradients that are summed over the views.
 V_MEAN, V_COVARIANCE, V_LOG_OPACITY, V_SH = 0, 3, 9, 10
+MOST_SH_VALUES = 48
 # Planes of a target: colour is 0 to 2.
 TARGET_DEPTH, DEPTH_WEIGHT, COLOR_WEIGHT, TARGET_PLANES = 3, 4, 5, 6
 # Planes of an image: colour is 0 to 2.

@@ -41,9 +41,11 @@ def _slope(inverse_depth: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray
     return np.nan_to_num(gentler), before * after > 0
 
 
-def lift_view(view: View, color: np.ndarray, sh_degree: int, shape: LiftShape) -> Gaussians:
-    camera, valid = view.camera, view.depth_m > 0
-    inverse_depth = 1 / np.where(valid, view.depth_m.astype(np.float64), np.nan)
+def lift_view(
+    view: View, color: np.ndarray, sh_degree: int, shape: LiftShape, chosen: np.ndarray | bool = True
+) -> Gaussians:
+    camera, valid = view.camera, (view.depth_m > 0) & chosen
+    inverse_depth = 1 / np.where(view.depth_m > 0, view.depth_m.astype(np.float64), np.nan)
     (by_u, between_u), (by_v, between_v) = _slope(inverse_depth, 1), _slope(inverse_depth, 0)
     z, rays = view.depth_m[valid].astype(np.float64), pixel_rays(camera)[valid]
     by_u, by_v = by_u[valid] * z, by_v[valid] * z

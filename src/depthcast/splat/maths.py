@@ -107,7 +107,7 @@ def read_camera(row: Any) -> Reals:
 
 
 @shared
-def _offset(mean: Reals, camera: Reals) -> Reals:
+def offset_of(mean: Reals, camera: Reals) -> Reals:
     centre = camera[1]
     return mean[0] - centre[0], mean[1] - centre[1], mean[2] - centre[2]
 
@@ -118,7 +118,7 @@ def _linearise(mean: Reals, camera: Reals) -> Reals:
     right, down, forward = camera[0]
     fx, skew, fy, _, _ = camera[2]
     x_low, x_high, y_low, y_high = camera[3]
-    offset = _offset(mean, camera)
+    offset = offset_of(mean, camera)
     z = dot(forward, offset)
     inverse_z = ONE / max(z, NEAR_M)
     x, y = dot(right, offset) * inverse_z, dot(down, offset) * inverse_z
@@ -209,7 +209,7 @@ def project_gradient(mean: Reals, covariance: Reals, camera: Reals, moments: Rea
 @shared
 def view_direction(mean: Reals, camera: Reals) -> Reals:
     """The unit vector from the camera to the mean, and the inverse of the distance."""
-    offset = _offset(mean, camera)
+    offset = offset_of(mean, camera)
     distance: Real = math.sqrt(dot(offset, offset))
     inverse_distance = ONE / max(distance, NEAR_M)
     return scaled(inverse_distance, offset), inverse_distance

@@ -42,24 +42,37 @@ def _clip(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def render(gaussians: Gaussians, camera: Camera) -> Rendering:
+    return render_moved(gaussians, camera, np.zeros((len(gaussians), 3)), np.zeros((len(gaussians), 3)))[0]
+
+
+def render_moved(
+    gaussians: Gaussians, camera: Camera, shifts_m: np.ndarray, turns: np.ndarray
+) -> tuple[Rendering, np.ndarray]:
+    """Also gives the light that passes all, which is 0 where a pixel stopped.
+
+    Each is drawn shifted, but keeps its depth and colour; and turned about its own axes, to first order.
+    """
     gaussians = _widened(gaussians)
     camera_from_world = camera.world_from_camera[:3, :3].T
     offsets = gaussians.means_m - camera.world_from_camera[:3, 3]
-    z = offsets @ camera_from_world[2]
-    order = [index for index in np.argsort(z.real, kind="stable") if 0.01 <= z[index].real <= 1e10]
-    gaussians, offsets, z = gaussians.subset(np.array(order, int)), offsets[order], z[order]
-    height, width = camera.height, camera.width
+    depths_m, shown = offsets @ camera_from_world[2], (offsets + shifts_m) @ camera_from_world.T
+    order = [index for index in np.argsort(depths_m.real, kind="stable") if 0.01 <= shown[index, 2].real <= 1e10]
+    gaussians, offsets, depths_m = gaussians.subset(np.array(order, int)), offsets[order], depths_m[order]
+    height, width, z = camera.height, camera.width, shown[order, 2]
     if not order:
-        return Rendering(np.zeros((height, width, 3)), np.zeros((height, width)), np.zeros((height, width)))
+        nothing = np.zeros((height, width))
+        return Rendering(np.zeros((height, width, 3)), nothing, nothing), 1 - nothing
 
-    slopes = offsets @ camera_from_world[:2].T / z[:, None]
+    slopes = shown[order, :2] / z[:, None]
     jacobians = np.zeros((len(z), 2, 3), z.dtype)
     for axis, size in enumerate((width, height)):
         focal, middle = camera.K[axis, axis], camera.K[axis, 2] + 0.5
         margin = 0.3 * size / (2 * focal)
         jacobians[:, axis, axis] = 1 / z
         jacobians[:, axis, 2] = -_clip(slopes[:, axis], -middle / focal - margin, (size - middle) / focal + margin) / z
-    axes = Rotation.from_quat(gaussians.quats_wxyz[:, [1, 2, 3, 0]]).as_matrix() * np.exp(gaussians.log_scales)[:, None]
+    turned = np.eye(3) + np.cross(np.eye(3), turns[order, None])
+    axes = Rotation.from_quat(gaussians.quats_wxyz[:, [1, 2, 3, 0]]).as_matrix() @ turned
+    axes = axes * np.exp(gaussians.log_scales)[:, None]
     axes_px = camera.K[:2, :2] @ jacobians @ camera_from_world @ axes
     conics = np.linalg.inv(axes_px @ axes_px.transpose(0, 2, 1) + 0.3 * np.eye(2))
     centres_px = slopes @ camera.K[:2, :2].T + camera.K[:2, 2]
@@ -76,7 +89,8 @@ def render(gaussians: Gaussians, camera: Camera) -> Rendering:
     alphas = np.where(alphas.real < 1 / 255, 0, alphas)
     after = np.cumprod(1 - alphas, 0)
     weights = np.where(after.real > 1e-4, alphas * after / (1 - alphas), 0)
-    return Rendering(np.einsum("nhw,nc->hwc", weights, colors), weights.sum(0), np.einsum("nhw,n->hw", weights, z))
+    color, raw_depth_m = np.einsum("nhw,nc->hwc", weights, colors), np.einsum("nhw,n->hw", weights, depths_m)
+    return Rendering(color, weights.sum(0), raw_depth_m), np.where(after[-1].real > 1e-4, after[-1], 0)
 
 
 def loss(gaussians: Gaussians, views: Sequence[View]) -> complex:

@@ -47,6 +47,7 @@ class Job:
 
         refines_poses = any(output.refines_poses for output in self.outputs)
         source = LazySource(self.source, self.inputs, self.input_count, self.settings, self.reader, refines_poses)
+        source.spare_settings = {name for output in self.outputs for name in output.settings}
         for output in self.outputs:
             output.write(source)
 

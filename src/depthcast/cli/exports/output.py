@@ -21,6 +21,7 @@ class Output(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()  # none, for a folder; "" allows a file's name without one
     flags: ClassVar[dict[str, Flag]] = {}  # several outputs may list the same flag
     parsers: ClassVar[dict[str, Callable[[Any, str], Any]]] = {}
+    settings: ClassVar[tuple[str, ...]] = ()  # those of a fit that it uses itself, so a scene file may have them too
     refines_poses: ClassVar[bool] = False  # unless --poses is given. All outputs of one run share the poses
 
     path: Path

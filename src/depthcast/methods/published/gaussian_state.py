@@ -10,7 +10,7 @@ from depthcast.geometry.view import View, color_or_borrowed
 from depthcast.methods.intake import Arrival
 from depthcast.methods.interface import Log
 from depthcast.methods.published.settings import PublishedSettings
-from depthcast.splat.gaussians import Gaussians, concatenate
+from depthcast.splat.gaussians import Gaussians, concatenate, stored_gaussians
 from depthcast.splat.lift import LIFT_VERSION, LiftShape, lift, lift_view
 from depthcast.splat.ttt import Progress, train
 from depthcast.support.archives import Archive, Members
@@ -25,22 +25,12 @@ class OwnedGaussians:
     owners: np.ndarray  # the view that each was lifted from, or -1
 
     def members(self) -> Members:
-        arrays = self.gaussians.arrays() | {"owners": self.owners}
-        return {f"gaussians/{name}": array for name, array in arrays.items()}
+        return {**self.gaussians.members(), "gaussians/owners": self.owners}
 
     @classmethod
     def load(cls, archive: Archive) -> "OwnedGaussians":
-        count = len(owners := archive.array("gaussians/owners", np.int32, None))
-        gaussians = Gaussians(
-            archive.array("gaussians/means_m", np.float64, count, 3),
-            archive.array("gaussians/quats_wxyz", np.float32, count, 4),
-            archive.array("gaussians/log_scales", np.float32, count, 3),
-            archive.array("gaussians/opacity_logits", np.float32, count),
-            archive.array("gaussians/sh", np.float32, count, None, 3),
-        )
-        if gaussians.sh.shape[1] not in (1, 4, 9, 16):
-            raise ValueError("its harmonics have no whole degree")
-        return cls(gaussians, owners)
+        gaussians = stored_gaussians(archive)
+        return cls(gaussians, archive.array("gaussians/owners", np.int32, len(gaussians)))
 
     def with_arrival(self, arrival: Arrival, views: Sequence[View], dropped: Sequence[int]) -> "OwnedGaussians":
         """`views` end with the new one, and lack those that were at the `dropped` indices."""

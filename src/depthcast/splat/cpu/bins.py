@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, int64
 
+from depthcast.splat import layout
 from depthcast.splat.cpu import records as rec
-from depthcast.splat.cpu.blocks import SIDE, first_four, get_eight, read_fours, second_four
+from depthcast.splat.cpu.blocks import SIDE, first_four, get_eight, read_fours, second_four, swap_1, swap_2, swap_4
 from depthcast.splat.cpu.records import CHUNK_GROUPS, GROUP, RECORD, ROW, TILE_HEIGHT, TILE_WIDTH, Pool
 from depthcast.splat.maths import LOG2_E, LOG_ALPHA_MIN, ONE, ZERO, Real, Reals
 from depthcast.support.compiling import inlined
@@ -27,7 +28,6 @@ from depthcast.support.vector import (
     prefetch,
     prefetch_far,
     put,
-    shuffler,
     store,
     transpose,
     transpose_fours,
@@ -51,8 +51,6 @@ _OFFSETS = np.array(
     np.uint8,
 )
 
-_swap_1, _swap_2, _swap_4 = (shuffler(number ^ distance for number in range(LANES)) for distance in (1, 2, 4))
-
 
 class Desk(NamedTuple):
     """What a thread bins a chunk with."""
@@ -60,15 +58,15 @@ class Desk(NamedTuple):
     staged: np.ndarray
     entries: np.ndarray
     sums: np.ndarray  # of one group's gradients, a row for each field of a record. All zeros between groups.
+    gradients: np.ndarray  # of one group, in the rows of splat/layout.py, where Adam follows at once
     room: np.ndarray  # the first and the end of the records that this thread has claimed and not yet used
     offsets: np.ndarray  # quicker to reach here than as a constant
 
 
 def desk_for(tiles: int) -> Desk:
     entries = np.empty(tiles * MOST_ENTRIES_A_TILE, np.int32)
-    return Desk(
-        rec.aligned(CHUNK_GROUPS * _STAGE), entries, rec.aligned(RECORD * GROUP), np.zeros(2, np.int64), _OFFSETS
-    )
+    sums, gradients = rec.aligned(RECORD * GROUP), rec.aligned((1, layout.V_SH + layout.MOST_SH_VALUES, GROUP))
+    return Desk(rec.aligned(CHUNK_GROUPS * _STAGE), entries, sums, gradients, np.zeros(2, np.int64), _OFFSETS)
 
 
 @inlined
@@ -104,9 +102,9 @@ def stage(desk: Desk, pool: Pool, group: int, visible: Any, fields: Reals, box: 
 
 @inlined
 def _least(x: Real) -> Real:
-    x = min(x, _swap_1(x, x))
-    x = min(x, _swap_2(x, x))
-    return min(x, _swap_4(x, x))
+    x = min(x, swap_1(x, x))
+    x = min(x, swap_2(x, x))
+    return min(x, swap_4(x, x))
 
 
 @inlined

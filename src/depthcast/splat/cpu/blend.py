@@ -3,6 +3,8 @@
 The loss is a sum over pixels, so all four happen while the tile is in cache.
 """
 
+from typing import Any
+
 import numpy as np
 
 from depthcast.splat import layout, maths
@@ -100,16 +102,22 @@ def _add_weights(canvas: np.ndarray, tape: Tape, begin: int, end: int) -> None:
 
 
 @inlined
+def drawn_block(canvas: np.ndarray, x: int, y: int) -> Any:
+    """The sums of red, green, blue and depth."""
+    first = SUMS + x * COLUMN + 4 * y
+    left = load_sixteen(canvas, first), load_sixteen(canvas, first + COLUMN)
+    right = load_sixteen(canvas, first + 2 * COLUMN), load_sixteen(canvas, first + 3 * COLUMN)
+    return transpose_fours(left + right)
+
+
+@inlined
 def _read_out(canvas: np.ndarray, planes: np.ndarray, corner: int, width: int, height: int, training: bool) -> float:
     """Copy the tile to the image, or else return its loss against the target and leave the gradients on the canvas."""
     loss, stride, plane = 0.0, planes.shape[2], planes.shape[1] * planes.shape[2]
     for y in range(0, height, SIDE):
         part = spread(ZERO)
         for x in range(0, width, SIDE):
-            pixel, place, first = corner + y * stride + x, y * ROW + x, SUMS + x * COLUMN + 4 * y
-            left = load_sixteen(canvas, first), load_sixteen(canvas, first + COLUMN)
-            right = load_sixteen(canvas, first + 2 * COLUMN), load_sixteen(canvas, first + 3 * COLUMN)
-            channels = transpose_fours(left + right)
+            pixel, place, channels = corner + y * stride + x, y * ROW + x, drawn_block(canvas, x, y)
             if not training:
                 for channel in range(4):
                     store_block(planes, channel * plane + pixel, stride, channels[channel])
@@ -148,7 +156,7 @@ def _unblend(pool: np.ndarray, canvas: np.ndarray, tape: Tape, begin: int, end: 
 
 
 @inlined
-def _backwards(pool: np.ndarray, canvas: np.ndarray, tape: Tape, end: int, capped: bool) -> None:
+def backwards(pool: np.ndarray, canvas: np.ndarray, tape: Tape, end: int, capped: bool) -> None:
     """In batches that keep each record's stamps together."""
     while end > FIRST_STAMP:
         begin = max(end - BATCH, FIRST_STAMP)
@@ -159,6 +167,32 @@ def _backwards(pool: np.ndarray, canvas: np.ndarray, tape: Tape, end: int, cappe
         end = begin
 
 
+@inlined
+def forwards(pool: Pool, view: int, tile: int, width: int, height: int, training: bool, easel: Easel) -> Any:
+    """Draw a tile. Returns the end of the tape, or -1 if that needs a larger easel; and whether an alpha was capped."""
+    canvas, tape = easel.canvas, easel.tape
+    item, last_item = sort_by_depth(pool.integers, pool.starts[view], tile, easel.items, easel.cursors)
+    if item < 0:
+        return -1, False
+    _clear(canvas, width, height)
+    end, capped, until_check = FIRST_STAMP, False, 0
+    while item < last_item:
+        if end + MOST_A_BATCH > len(tape.records):
+            return -1, False
+        begin, (item, end) = end, list_stamps(pool, easel, item, last_item, end)
+        # Looking for hidden stamps pays only where many are.
+        until_check -= 1
+        if until_check < 0:
+            listed, end = end, drop_hidden(pool.floats, easel, begin, end)
+            until_check = 0 if (listed - end) * 8 > listed - begin else _BATCHES_A_CHECK - 1
+        capped |= write_alphas(pool.floats, easel, begin, end)
+        _blend(pool.floats, easel, begin, end, item)
+        if not training:
+            _add_weights(canvas, tape, begin, end)
+            end = begin
+    return end, capped
+
+
 @lean_kernel
 def blend_tiles(pool: Pool, planes: np.ndarray, training: bool, losses: np.ndarray, task: int, easel: Easel) -> int:
     """Train against the target `planes`, or render into them. They are padded to whole blocks.
@@ -166,7 +200,6 @@ def blend_tiles(pool: Pool, planes: np.ndarray, training: bool, losses: np.ndarr
     A task is one tile of one view. Begins with `task`, unless that is -1.
     Returns -1 when no task is left, or else one that needs a larger easel.
     """
-    canvas, tape = easel.canvas, easel.tape
     _, _, image_height, image_width = planes.shape
     if task < 0:
         task = claim(pool.counters, rec.NEXT_TASK, 1)
@@ -174,26 +207,10 @@ def blend_tiles(pool: Pool, planes: np.ndarray, training: bool, losses: np.ndarr
         view, tile = divmod(task, losses.shape[1])
         left, top = int(pool.corners[tile, 0]), int(pool.corners[tile, 1])
         width, height = min(TILE_WIDTH, image_width - left), min(TILE_HEIGHT, image_height - top)
-        item, last_item = sort_by_depth(pool.integers, pool.starts[view], tile, easel.items, easel.cursors)
-        if item < 0:
+        end, capped = forwards(pool, view, tile, width, height, training, easel)
+        if end < 0:
             return task
-        _clear(canvas, width, height)
-        end, capped, until_check = FIRST_STAMP, False, 0
-        while item < last_item:
-            if end + MOST_A_BATCH > len(tape.records):
-                return task
-            begin, (item, end) = end, list_stamps(pool, easel, item, last_item, end)
-            # Looking for hidden stamps pays only where many are.
-            until_check -= 1
-            if until_check < 0:
-                listed, end = end, drop_hidden(pool.floats, easel, begin, end)
-                until_check = 0 if (listed - end) * 8 > listed - begin else _BATCHES_A_CHECK - 1
-            capped |= write_alphas(pool.floats, easel, begin, end)
-            _blend(pool.floats, easel, begin, end, item)
-            if not training:
-                _add_weights(canvas, tape, begin, end)
-                end = begin
-        losses[view, tile] = _read_out(canvas, planes[view], top * image_width + left, width, height, training)
-        _backwards(pool.floats, canvas, tape, end, capped)
+        losses[view, tile] = _read_out(easel.canvas, planes[view], top * image_width + left, width, height, training)
+        backwards(pool.floats, easel.canvas, easel.tape, end, capped)
         task = claim(pool.counters, rec.NEXT_TASK, 1)
     return -1

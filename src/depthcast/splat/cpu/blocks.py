@@ -15,6 +15,7 @@ join_fours, _join_eights = shuffler(range(8)), shuffler(range(16))
 _repeat = shuffler([0, 1, 2, 3] * SIDE)
 first_four, second_four, _third, _fourth = (shuffler(range(SIDE * row, SIDE * row + SIDE)) for row in range(SIDE))
 _upper, _lower = shuffler(range(8)), shuffler(range(8, 16))
+swap_1, swap_2, swap_4 = (shuffler(number ^ distance for number in range(8)) for distance in (1, 2, 4))
 _column_0, _column_1, _column_2, _column_3 = (
     shuffler(lane // SIDE * SIDE + column for lane in range(BLOCK)) for column in range(SIDE)
 )
@@ -50,6 +51,16 @@ def columns_of(block: Block) -> tuple[Block, Block, Block, Block]:
 def folded(block: Block) -> Any:
     """The two upper rows plus the two lower ones."""
     return _upper(block, block) + _lower(block, block)
+
+
+@inlined
+def everywhere_sum(block: Block) -> Block:
+    """The sum of a block, at each of its pixels."""
+    eight = folded(block)
+    eight += swap_4(eight, eight)
+    eight += swap_2(eight, eight)
+    eight += swap_1(eight, eight)
+    return _join_eights(eight, eight)
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -11,7 +12,7 @@ from depthcast.splat import layout
 from depthcast.splat.cpu import bins, blend, project
 from depthcast.splat.cpu import records as rec
 from depthcast.splat.cpu.blocks import SIDE
-from depthcast.splat.cpu.easel import easel_for
+from depthcast.splat.cpu.easel import Easel, easel_for
 from depthcast.splat.gaussians import Gaussians, Rendering
 from depthcast.support.errors import LimitError
 from depthcast.support.threads import on_threads, thread_count
@@ -38,8 +39,8 @@ class _Views:
         height, width = cameras[0].height, cameras[0].width
         self.camera_rows = np.array([layout.camera_row(camera, origin_m) for camera in cameras])
         self.planes = np.pad(planes, [(0, 0), (0, 0), (0, -height % SIDE), (0, -width % SIDE)])
-        corners = [(x, y) for y in range(0, height, rec.TILE_HEIGHT) for x in range(0, width, rec.TILE_WIDTH)]
-        self.corners, self.losses = np.array(corners, np.float32), np.zeros((len(cameras), len(corners)))
+        self.corners = rec.tile_corners(width, height)
+        self.losses = np.zeros((len(cameras), len(self.corners)))
 
 
 def _together(cameras: Sequence[Camera], gaussians: int) -> Iterator[list[int]]:
@@ -48,6 +49,55 @@ def _together(cameras: Sequence[Camera], gaussians: int) -> Iterator[list[int]]:
     for _, alike in groupby(range(len(cameras)), lambda index: (cameras[index].width, cameras[index].height)):
         run = list(alike)
         yield from (run[first : first + most] for first in range(0, len(run), most))
+
+
+class Workshop:
+    """The threads' scratch memory, and the pool of records. Each grows when a kernel asks for more."""
+
+    def __init__(self) -> None:
+        self.records = rec.aligned(0)
+        self.counters = np.zeros(2, np.int64)
+        self._scratch = [_Scratch() for _ in range(thread_count())]
+
+    def share(self, work: Callable[[_Scratch], None]) -> None:
+        self.counters[:] = 0
+        on_threads(lambda thread: work(self._scratch[thread]), len(self._scratch))
+
+    def bin(
+        self, kernel: Callable[[rec.Pool, bins.Desk], None], views: int, count: int, corners: np.ndarray
+    ) -> rec.Pool:
+        """Run a kernel that bins `count` Gaussians in each view."""
+        likely = min(views * count * 3 // 2 + len(self._scratch) * bins.CLAIM, _MAX_RECORDS)
+        if len(self.records) < likely * rec.RECORD:
+            self.records = rec.aligned(likely * rec.RECORD)
+        starts = np.empty((views, -(-count // rec.CHUNK), len(corners) + 2), np.int32)
+        pool = rec.Pool(self.records, self.records.view(np.int32), starts, corners, self.counters)
+
+        def work(own: _Scratch) -> None:
+            if len(own.desk.entries) < len(corners) * bins.MOST_ENTRIES_A_TILE:
+                own.desk = bins.desk_for(len(corners))
+            kernel(pool, own.desk)
+
+        self.share(work)
+        if (needed := int(self.counters[rec.RECORDS_USED])) * rec.RECORD <= len(self.records):
+            return pool
+        if needed > _MAX_RECORDS:
+            raise LimitError(
+                f"The Gaussians touch {needed:,} tiles in all, past the limit of {_MAX_RECORDS:,}. "
+                "Use a smaller image or fewer frames, and check the Gaussians' unit."
+            )
+        self.records = rec.aligned(min(needed * 5 // 4, _MAX_RECORDS) * rec.RECORD)
+        return self.bin(kernel, views, count, corners)
+
+    def blend(self, kernel: Callable[[int, Easel], int]) -> None:
+        """Run a kernel that takes and returns a task, as `blend_tiles` does."""
+
+        def work(own: _Scratch) -> None:
+            task = -1
+            while (task := kernel(task, own.easel)) >= 0:
+                own.easel = easel_for(2 * len(own.easel.tape.records))
+
+        self.share(work)
 
 
 class CpuRenderer:
@@ -59,54 +109,22 @@ class CpuRenderer:
         self._quats = rec.to_groups(gaussians.quats_wxyz.T)
         self._shapes = rec.aligned((len(self._parameters), layout.SHAPE_ROWS, rec.GROUP))
         project.refresh_shapes(self._parameters, self._quats, self._shapes)
-        self._records = rec.aligned(0)
-        self._counters = np.zeros(2, np.int64)
-        self._scratch = [_Scratch() for _ in range(thread_count())]
-        self._lock = threading.Lock()
+        self._workshop, self._lock = Workshop(), threading.Lock()
 
     def render(self, camera: Camera) -> Rendering:
         blank = np.zeros((layout.IMAGE_PLANES, camera.height, camera.width), np.float32)
         views = _Views([camera], [blank], self._origin_m)
         with self._lock:
-            self._blend(self._project(views), views, training=False)
+            self._draw(views, training=False)
         image = views.planes[0, :, : camera.height, : camera.width]
         return Rendering(image[:3].transpose(1, 2, 0), image[layout.IMAGE_ALPHA], image[layout.IMAGE_DEPTH])
 
-    def _share(self, work: Callable[[_Scratch], None]) -> None:
-        self._counters[:] = 0
-        on_threads(lambda thread: work(self._scratch[thread]), len(self._scratch))
-
-    def _project(self, views: _Views) -> rec.Pool:
-        count, (view_count, tiles) = len(self._start), views.losses.shape
-        likely = min(view_count * count * 3 // 2 + len(self._scratch) * bins.CLAIM, _MAX_RECORDS)
-        if len(self._records) < likely * rec.RECORD:
-            self._records = rec.aligned(likely * rec.RECORD)
-        starts = np.empty((view_count, -(-count // rec.CHUNK), tiles + 2), np.int32)
-        pool = rec.Pool(self._records, self._records.view(np.int32), starts, views.corners, self._counters)
-
-        def work(own: _Scratch) -> None:
-            if len(own.desk.entries) < tiles * bins.MOST_ENTRIES_A_TILE:
-                own.desk = bins.desk_for(tiles)
-            project.project_and_bin(self._parameters, self._shapes, count, views.camera_rows, pool, own.desk)
-
-        self._share(work)
-        if (needed := int(self._counters[rec.RECORDS_USED])) * rec.RECORD <= len(self._records):
-            return pool
-        if needed > _MAX_RECORDS:
-            raise LimitError(
-                f"The Gaussians touch {needed:,} tiles in all, past the limit of {_MAX_RECORDS:,}. "
-                "Use a smaller image or fewer frames, and check the Gaussians' unit."
-            )
-        self._records = rec.aligned(min(needed * 5 // 4, _MAX_RECORDS) * rec.RECORD)
-        return self._project(views)
-
-    def _blend(self, pool: rec.Pool, views: _Views, training: bool) -> None:
-        def work(own: _Scratch) -> None:
-            task = -1
-            while (task := blend.blend_tiles(pool, views.planes, training, views.losses, task, own.easel)) >= 0:
-                own.easel = easel_for(2 * len(own.easel.tape.records))
-
-        self._share(work)
+    def _draw(self, views: _Views, training: bool) -> rec.Pool:
+        count = len(self._start)
+        binner = partial(project.project_and_bin, self._parameters, self._shapes, count, views.camera_rows)
+        pool = self._workshop.bin(binner, len(views.camera_rows), count, views.corners)
+        self._workshop.blend(partial(blend.blend_tiles, pool, views.planes, training, views.losses))
+        return pool
 
 
 class CpuOptimiser(CpuRenderer):
@@ -132,7 +150,7 @@ class CpuOptimiser(CpuRenderer):
         return self._losses[len(self._losses) - steps :]
 
     def state(self) -> Gaussians:
-        self._records = rec.aligned(0)  # makes room for the copies, which would else be the peak of a fit's memory
+        self._workshop.records = rec.aligned(0)  # makes room for the copies, which would else be a fit's peak
         return layout.with_parameters(self._start, self._origin_m, rec.from_groups(self._parameters, len(self._start)))
 
     def first_moments(self) -> np.ndarray:
@@ -141,13 +159,12 @@ class CpuOptimiser(CpuRenderer):
 
     def _add_gradients(self, views: _Views) -> list[float]:
         """Returns each view's loss."""
-        pool = self._project(views)
-        self._blend(pool, views, training=True)
+        pool = self._draw(views, training=True)
         gaussians = self._parameters, self._shapes, self._gradients
-        self._share(lambda own: project.gather_gradients(*gaussians, views.camera_rows, pool, own.desk))
+        self._workshop.share(lambda own: project.gather_gradients(*gaussians, views.camera_rows, pool, own.desk))
         return views.losses.sum(1).tolist()
 
     def _descend(self) -> None:
         schedule = layout.adam_schedule(self._rates, len(self._losses))
         arrays = self._parameters, self._quats, self._shapes, self._gradients, self._moments
-        self._share(lambda _: project.adam_step(*arrays, schedule, self._counters))
+        self._workshop.share(lambda _: project.adam_step(*arrays, schedule, self._workshop.counters))

@@ -14,52 +14,64 @@ from depthcast.support.compiling import inlined, lean_kernel
 from depthcast.support.vector import claim, get, lane_bits, loader, prefetch, store
 
 load = loader(GROUP)
-_LANE_NUMBERS, _ZEROS = np.arange(GROUP, dtype=np.float32), np.zeros(GROUP, np.float32)
+_LANE_NUMBERS, ZEROS = np.arange(GROUP, dtype=np.float32), np.zeros(GROUP, np.float32)
 
 
 @inlined
-def _at(array: np.ndarray, group: int, row: int) -> int:
+def at(array: np.ndarray, group: int, row: int) -> int:
     return (group * array.shape[1] + row) * GROUP
 
 
 @inlined
-def _fetch(array: np.ndarray, group: int, row: int, rows: int) -> None:
+def fetch(array: np.ndarray, group: int, row: int, rows: int) -> None:
     for offset in range(rows):
-        prefetch(array, _at(array, group, row + offset))
+        prefetch(array, at(array, group, row + offset))
 
 
 @inlined
-def _three(array: np.ndarray, index: int) -> Reals:
+def three(array: np.ndarray, index: int) -> Reals:
     return load(array, index), load(array, index + GROUP), load(array, index + 2 * GROUP)
 
 
 @inlined
-def _six(array: np.ndarray, index: int) -> Reals:
-    return _three(array, index) + _three(array, index + 3 * GROUP)
+def six(array: np.ndarray, index: int) -> Reals:
+    return three(array, index) + three(array, index + 3 * GROUP)
 
 
 @inlined
-def _add_three(array: np.ndarray, index: int, values: Reals) -> None:
+def add_three(array: np.ndarray, index: int, values: Reals) -> None:
     store(array, index, load(array, index) + values[0])
     store(array, index + GROUP, load(array, index + GROUP) + values[1])
     store(array, index + 2 * GROUP, load(array, index + 2 * GROUP) + values[2])
 
 
 @inlined
-def _unclamped_color(parameters: np.ndarray, group: int, mean: Reals, camera: Reals) -> Reals:
-    color = maths.base_color(_three(parameters, _at(parameters, group, layout.SH)))
+def unclamped_color(parameters: np.ndarray, group: int, mean: Reals, camera: Reals) -> Reals:
+    color = maths.base_color(three(parameters, at(parameters, group, layout.SH)))
     terms = (parameters.shape[1] - layout.SH) // 3
     if terms > 1:
         direction, _ = maths.view_direction(mean, camera)
         for term in range(1, terms):
-            coefficients = _three(parameters, _at(parameters, group, layout.SH + 3 * term))
+            coefficients = three(parameters, at(parameters, group, layout.SH + 3 * term))
             color = maths.combine(ONE, color, maths.sh_term(term, direction)[0], coefficients)
     return color
 
 
 @inlined
-def _groups_of(chunk: int, parameters: np.ndarray) -> tuple[int, int]:
+def groups_of(chunk: int, parameters: np.ndarray) -> tuple[int, int]:
     return chunk * CHUNK_GROUPS, min((chunk + 1) * CHUNK_GROUPS, len(parameters))
+
+
+@inlined
+def stage_splats(
+    desk: Desk, pool: Pool, group: int, count: int, splat: Reals, log_opacity: Real, color: Reals, z: Real
+) -> None:
+    """`splat` is what `maths.project` gives."""
+    visible, (u, v, _), conic, box = splat
+    visible &= load(_LANE_NUMBERS, 0) < np.float32(count - group * GROUP)
+    falloff = -HALF * LOG2_E * conic[0], -LOG2_E * conic[1], -HALF * LOG2_E * conic[2], LOG2_E * log_opacity
+    fields = (u, v) + falloff + maths.where_positive(color, color) + (z,)
+    bins.stage(desk, pool, group % CHUNK_GROUPS, visible, fields, box)
 
 
 @lean_kernel
@@ -70,52 +82,49 @@ def project_and_bin(
     desk.room[0] = desk.room[1] = 0
     while True:
         chunk = claim(pool.counters, rec.NEXT_TASK, 1)
-        first, end = _groups_of(chunk, parameters)
+        first, end = groups_of(chunk, parameters)
         if first >= end:
             return
         for view in range(len(camera_rows)):
             camera = maths.read_camera(camera_rows[view])
             for group in range(first, end):
                 if view == 0:
-                    _fetch(parameters, group + 3, layout.MEAN, 3)
-                    _fetch(parameters, group + 3, layout.SH, 3)
-                    _fetch(shapes, group + 3, 0, layout.SHAPE_ROWS)
-                mean = _three(parameters, _at(parameters, group, layout.MEAN))
-                log_opacity = load(shapes, _at(shapes, group, layout.LOG_OPACITY))
-                covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
-                visible, (u, v, z), conic, box = maths.project(mean, covariance, log_opacity, camera)
-                visible &= load(_LANE_NUMBERS, 0) < np.float32(count - group * GROUP)
-                color = _unclamped_color(parameters, group, mean, camera)
-                falloff = -HALF * LOG2_E * conic[0], -LOG2_E * conic[1], -HALF * LOG2_E * conic[2], LOG2_E * log_opacity
-                fields = (u, v) + falloff + maths.where_positive(color, color) + (z,)
-                bins.stage(desk, pool, group - first, visible, fields, box)
+                    fetch(parameters, group + 3, layout.MEAN, 3)
+                    fetch(parameters, group + 3, layout.SH, 3)
+                    fetch(shapes, group + 3, 0, layout.SHAPE_ROWS)
+                mean = three(parameters, at(parameters, group, layout.MEAN))
+                log_opacity = load(shapes, at(shapes, group, layout.LOG_OPACITY))
+                covariance = six(shapes, at(shapes, group, layout.COVARIANCE))
+                splat = maths.project(mean, covariance, log_opacity, camera)
+                color = unclamped_color(parameters, group, mean, camera)
+                stage_splats(desk, pool, group, count, splat, log_opacity, color, splat[1][2])
             across = int(camera[4][0]) // TILE_WIDTH + 1
             bins.write_records(desk, end - first, across, pool, pool.starts[view, chunk])
 
 
 @inlined
-def _add_color_gradient(
+def add_color_gradient(
     parameters: np.ndarray, gradients: np.ndarray, group: int, mean: Reals, camera: Reals, seen: Any, v_color: Reals
 ) -> None:
     """To the gradients of the SH terms, and through the view direction to v_mean."""
-    v_color = maths.where_positive(_unclamped_color(parameters, group, mean, camera), v_color)
-    _add_three(gradients, _at(gradients, group, layout.V_SH), maths.scaled(SH_C0, v_color))
+    v_color = maths.where_positive(unclamped_color(parameters, group, mean, camera), v_color)
+    add_three(gradients, at(gradients, group, layout.V_SH), maths.scaled(SH_C0, v_color))
     terms = (parameters.shape[1] - layout.SH) // 3
     if terms == 1:
         return
-    v_direction = (load(_ZEROS, 0), load(_ZEROS, 0), load(_ZEROS, 0))
+    v_direction = (load(ZEROS, 0), load(ZEROS, 0), load(ZEROS, 0))
     direction, inverse_distance = maths.view_direction(mean, camera)
     for term in range(1, terms):
         value, slope = maths.sh_term(term, direction)
-        _add_three(gradients, _at(gradients, group, layout.V_SH + 3 * term), maths.scaled(value, v_color))
-        coefficients = _three(parameters, _at(parameters, group, layout.SH + 3 * term))
+        add_three(gradients, at(gradients, group, layout.V_SH + 3 * term), maths.scaled(value, v_color))
+        coefficients = three(parameters, at(parameters, group, layout.SH + 3 * term))
         v_direction = maths.combine(ONE, v_direction, maths.dot(coefficients, v_color), slope)
     v_mean = maths.view_direction_gradient(direction, inverse_distance, v_direction)
-    _add_three(gradients, _at(gradients, group, layout.V_MEAN), _kept(seen, v_mean))
+    add_three(gradients, at(gradients, group, layout.V_MEAN), kept(seen, v_mean))
 
 
 @inlined
-def _kept(keep: Any, values: Reals) -> Reals:
+def kept(keep: Any, values: Reals) -> Reals:
     return keep * values[0], keep * values[1], keep * values[2]
 
 
@@ -127,20 +136,20 @@ def _carry_back(
     seen = load(sums, rec.DRAWN * GROUP) < ZERO
     if lane_bits(seen) == 0:
         return
-    mean = _three(parameters, _at(parameters, group, layout.MEAN))
-    covariance = _six(shapes, _at(shapes, group, layout.COVARIANCE))
-    moments, v_z = _six(sums, 0), load(sums, rec.DEPTH * GROUP)
+    mean = three(parameters, at(parameters, group, layout.MEAN))
+    covariance = six(shapes, at(shapes, group, layout.COVARIANCE))
+    moments, v_z = six(sums, 0), load(sums, rec.DEPTH * GROUP)
     v_mean, v_covariance = maths.project_gradient(mean, covariance, camera, moments[1:], v_z)
     # An unseen lane may have overflowed, and zero times that is not zero.
-    index = _at(gradients, group, 0)
-    _add_three(gradients, index + layout.V_MEAN * GROUP, _kept(seen, v_mean))
-    _add_three(gradients, index + layout.V_COVARIANCE * GROUP, _kept(seen, v_covariance[:3]))
-    _add_three(gradients, index + (layout.V_COVARIANCE + 3) * GROUP, _kept(seen, v_covariance[3:]))
+    index = at(gradients, group, 0)
+    add_three(gradients, index + layout.V_MEAN * GROUP, kept(seen, v_mean))
+    add_three(gradients, index + layout.V_COVARIANCE * GROUP, kept(seen, v_covariance[:3]))
+    add_three(gradients, index + (layout.V_COVARIANCE + 3) * GROUP, kept(seen, v_covariance[3:]))
     index += layout.V_LOG_OPACITY * GROUP
     store(gradients, index, load(gradients, index) + load(sums, 0))
-    _add_color_gradient(parameters, gradients, group, mean, camera, seen, _three(sums, rec.RED * GROUP))
+    add_color_gradient(parameters, gradients, group, mean, camera, seen, three(sums, rec.RED * GROUP))
     for row in range(RECORD):
-        store(sums, row * GROUP, load(_ZEROS, 0))
+        store(sums, row * GROUP, load(ZEROS, 0))
 
 
 @lean_kernel
@@ -150,7 +159,7 @@ def gather_gradients(
     """Carry the records' gradients back to the Gaussians."""
     while True:
         chunk = claim(pool.counters, rec.NEXT_TASK, 1)
-        first, end = _groups_of(chunk, parameters)
+        first, end = groups_of(chunk, parameters)
         if first >= end:
             return
         for view in range(len(camera_rows)):
@@ -159,25 +168,25 @@ def gather_gradients(
             for group in range(first, end):
                 entry = bins.add_gradients(pool, entry, last_entry, group - first, desk)
                 if view == 0:
-                    _fetch(parameters, group + 2, layout.MEAN, 3)
-                    _fetch(parameters, group + 2, layout.SH, 3)
-                    _fetch(shapes, group + 2, layout.COVARIANCE, 6)
-                    _fetch(gradients, group + 1, 0, layout.V_SH + 3)
+                    fetch(parameters, group + 2, layout.MEAN, 3)
+                    fetch(parameters, group + 2, layout.SH, 3)
+                    fetch(shapes, group + 2, layout.COVARIANCE, 6)
+                    fetch(gradients, group + 1, 0, layout.V_SH + 3)
                 _carry_back(parameters, shapes, gradients, group, camera, desk.sums)
 
 
 @inlined
-def _quat(quats: np.ndarray, group: int) -> Reals:
-    return _three(quats, _at(quats, group, 0)) + (load(quats, _at(quats, group, 3)),)
+def quat_at(quats: np.ndarray, group: int) -> Reals:
+    return three(quats, at(quats, group, 0)) + (load(quats, at(quats, group, 3)),)
 
 
 @inlined
 def _refresh_shape(parameters: np.ndarray, quats: np.ndarray, shapes: np.ndarray, group: int) -> None:
-    covariance = maths.covariance_of(_quat(quats, group), _three(parameters, _at(parameters, group, layout.LOG_SCALE)))
+    covariance = maths.covariance_of(quat_at(quats, group), three(parameters, at(parameters, group, layout.LOG_SCALE)))
     for row in range(6):
-        store(shapes, _at(shapes, group, layout.COVARIANCE + row), covariance[row])
-    logit = load(parameters, _at(parameters, group, layout.LOGIT))
-    store(shapes, _at(shapes, group, layout.LOG_OPACITY), maths.log_opacity_of(logit))
+        store(shapes, at(shapes, group, layout.COVARIANCE + row), covariance[row])
+    logit = load(parameters, at(parameters, group, layout.LOGIT))
+    store(shapes, at(shapes, group, layout.LOG_OPACITY), maths.log_opacity_of(logit))
 
 
 @lean_kernel
@@ -190,7 +199,7 @@ def refresh_shapes(parameters: np.ndarray, quats: np.ndarray, shapes: np.ndarray
 def _descend(
     parameters: np.ndarray, moments: np.ndarray, schedule: np.ndarray, group: int, row: int, gradient: Real
 ) -> None:
-    index = _at(parameters, group, row)
+    index = at(parameters, group, row)
     first, second = load(moments, 2 * index), load(moments, 2 * index + GROUP)
     step_size, eps = get(schedule, row), get(schedule, len(schedule) - 1)
     value, first, second = maths.adam(load(parameters, index), gradient, first, second, step_size, eps)
@@ -215,23 +224,23 @@ def adam_step(
         if first >= len(parameters):
             return
         for group in range(first, min(first + CHUNK_GROUPS, len(parameters))):
-            v_mean = _three(gradients, _at(gradients, group, layout.V_MEAN))
+            v_mean = three(gradients, at(gradients, group, layout.V_MEAN))
             v_log_scale = maths.log_scale_gradient(
-                _quat(quats, group),
-                _three(parameters, _at(parameters, group, layout.LOG_SCALE)),
-                _six(gradients, _at(gradients, group, layout.V_COVARIANCE)),
+                quat_at(quats, group),
+                three(parameters, at(parameters, group, layout.LOG_SCALE)),
+                six(gradients, at(gradients, group, layout.V_COVARIANCE)),
             )
             v_logit = maths.logit_gradient(
-                load(parameters, _at(parameters, group, layout.LOGIT)),
-                load(gradients, _at(gradients, group, layout.V_LOG_OPACITY)),
+                load(parameters, at(parameters, group, layout.LOGIT)),
+                load(gradients, at(gradients, group, layout.V_LOG_OPACITY)),
             )
             for axis in range(3):
                 _descend(parameters, moments, schedule, group, layout.MEAN + axis, v_mean[axis])
                 _descend(parameters, moments, schedule, group, layout.LOG_SCALE + axis, v_log_scale[axis])
             _descend(parameters, moments, schedule, group, layout.LOGIT, v_logit)
             for row in range(parameters.shape[1] - layout.SH):
-                v_sh = load(gradients, _at(gradients, group, layout.V_SH + row))
+                v_sh = load(gradients, at(gradients, group, layout.V_SH + row))
                 _descend(parameters, moments, schedule, group, layout.SH + row, v_sh)
             for row in range(gradients.shape[1]):
-                store(gradients, _at(gradients, group, row), load(_ZEROS, 0))
+                store(gradients, at(gradients, group, row), load(ZEROS, 0))
             _refresh_shape(parameters, quats, shapes, group)

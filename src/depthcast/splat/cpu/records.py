@@ -42,6 +42,11 @@ class Pool(NamedTuple):
     counters: np.ndarray
 
 
+def tile_corners(width: int, height: int) -> np.ndarray:
+    y, x = np.mgrid[:height:TILE_HEIGHT, :width:TILE_WIDTH]
+    return np.stack([x.ravel(), y.ravel()], 1).astype(np.float32)
+
+
 def aligned(shape: int | tuple[int, ...]) -> np.ndarray:
     """Float32 zeros that start on a cache line."""
     size = int(np.prod(shape))

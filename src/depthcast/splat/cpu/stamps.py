@@ -3,6 +3,8 @@
 The last two mostly take a lane for each of eight stamps, so they need neither broadcasts nor sums across lanes.
 """
 
+import math
+
 import numpy as np
 from numpy import float32, int32
 
@@ -10,7 +12,7 @@ from depthcast.splat import maths
 from depthcast.splat.cpu import records as rec
 from depthcast.splat.cpu.blocks import BLOCK, SIDE, first_four, folded, get_eight, load_block, load_four, read_fours
 from depthcast.splat.cpu.easel import BATCH, COLUMN, LIGHT, SUMS, Easel, Tape
-from depthcast.splat.cpu.records import ROW, Pool
+from depthcast.splat.cpu.records import ROW, TILE_WIDTH, Pool
 from depthcast.splat.cpu.sort import cover_at, record_at
 from depthcast.splat.maths import ALPHA_CAP, HALF, ONE, TWO, ZERO, Real, Reals
 from depthcast.support.compiling import inlined
@@ -20,7 +22,9 @@ from depthcast.support.vector import (
     exp2,
     floor,
     get,
+    lane,
     lane_bits,
+    lane_numbers,
     load,
     put,
     spread,
@@ -32,11 +36,32 @@ _ALPHA_MIN = float32(np.exp(maths.LOG_ALPHA_MIN))
 _NEARLY_CAPPED = float32(np.log2(ALPHA_CAP) - 1e-3)
 # The blur bounds a splat's steepness, so no pixel of a stamp reaches _ALPHA_MIN if log2(alpha) is below this at one.
 _FAINT = float32(-100)
+_LOG2_ALPHA_MIN, _SPARE = maths.LOG_ALPHA_MIN * maths.LOG2_E, float32(1.01)
 _ZERO_AND_ONE = np.arange(2, dtype=np.float32)
 
 # By a splat's cover: the steps from its first stamp to each, and how many there are.
 _STEPS = SIDE * np.array([[0, 0, 0, 0], [0, 1, 0, 0], [0, ROW, 0, 0], [0, 1, ROW, ROW + 1], [0, 1, ROW, 0]], np.float32)
 _COUNTS = np.array([1, 2, 2, 4, 3])
+
+
+@inlined
+def _spans(pool: Pool, record: int) -> tuple[Real, Real, int]:
+    """For each row of a large splat's blocks, the steps to its ellipse's first and last pixel; and how many rows."""
+    last_down, last_across = divmod(get(pool.integers, record + rec.COVER) - rec.LARGE, rec.BLOCKS_ACROSS)
+    fields = load(pool.floats, record)
+    xx, xy, yy = lane(fields, rec.XX), lane(fields, rec.XY), lane(fields, rec.YY)
+    reach = (lane(fields, rec.LOG2_OPACITY) - _LOG2_ALPHA_MIN) * _SPARE
+    x, y = _x_and_y(spread(lane(fields, rec.CORNER)))
+    u, top = lane(fields, rec.U) - x, y + float32(SIDE) * lane_numbers() - lane(fields, rec.V)
+    shear, bottom = -HALF * xy / xx, top + float32(SIDE - 1)
+    narrowing, squared_width = (yy + HALF * xy * shear) / xx, -reach / xx
+    widest = shear * math.sqrt(squared_width / (narrowing * (narrowing + shear * shear)))  # dy of the rightmost point
+    left_dy, right_dy = min(max(-widest, top), bottom), min(max(widest, top), bottom)
+    left = u + shear * left_dy - math.sqrt(max(squared_width - narrowing * left_dy * left_dy, ZERO))
+    right = u + shear * right_dy + math.sqrt(max(squared_width - narrowing * right_dy * right_dy, ZERO))
+    most = min(float32(TILE_WIDTH - 1) - x, float32(SIDE * last_across + SIDE - 1))
+    steps = float32(SIDE * ROW) * lane_numbers()
+    return steps + max(-floor(-left), ZERO), steps + min(right, most), last_down + 1
 
 
 @inlined
@@ -52,12 +77,13 @@ def list_stamps(pool: Pool, easel: Easel, item: int, last_item: int, begin: int)
             store(easel.steps, count, load_four(_STEPS, 4 * cover))
             count += get(_COUNTS, cover)
         else:
-            last_down, last_across = divmod(get(pool.integers, record + rec.COVER) - rec.LARGE, rec.BLOCKS_ACROSS)
-            for down in range(last_down + 1):
-                for across in range(last_across + 1):
+            firsts, lasts, rows = _spans(pool, record)
+            for row in range(rows):
+                step, last = lane(firsts, row), lane(lasts, row)
+                while step <= last:
                     put(records, count, record)
-                    put(easel.steps, count, float32(SIDE * (down * ROW + across)))
-                    count += 1
+                    put(easel.steps, count, step)
+                    step, count = step + float32(SIDE), count + 1
         item += 1
     return item, begin + count
 
@@ -129,9 +155,9 @@ def write_alphas(pool: np.ndarray, easel: Easel, begin: int, end: int) -> bool:
             alpha, right, down = alpha * down, right * twist, down * bend_y
             lanes = transpose(upper + _along_row(alpha, right, bend_x))
             alpha, right, down = alpha * down, right * twist, down * bend_y
-            for lane in range(LANES):
-                held = (lanes[lane] >= _ALPHA_MIN) * min(lanes[lane], ALPHA_CAP)
-                store(alphas, index + lane * BLOCK + half * LANES, held)
+            for each in range(LANES):
+                held = (lanes[each] >= _ALPHA_MIN) * min(lanes[each], ALPHA_CAP)
+                store(alphas, index + each * BLOCK + half * LANES, held)
     return capped
 
 
@@ -163,8 +189,8 @@ def _take_moments(tape: Tape, begin: int, end: int) -> None:
         sx, sy = tx + dx * s0, ty + dy * s0
         second = txx + dx * (tx + sx), txy + dx * ty + dy * sx, tyy + dy * (ty + sy)
         lanes = transpose((s0, sx, sy) + second + (spread(-ONE), spread(-ONE)))
-        for lane in range(LANES):
-            store(tape.alphas, index + lane * BLOCK, lanes[lane])
+        for each in range(LANES):
+            store(tape.alphas, index + each * BLOCK, lanes[each])
 
 
 @inlined

@@ -20,7 +20,7 @@ _INDEX_BITS = 0xFFFFFFFF
 
 
 @cuda.jit(device=True)
-def _locate(views: Any, tile_views: Any) -> Any:
+def locate(views: Any, tile_views: Any) -> Any:
     """This tile's view, column and row, and this thread's pixel in the flat images, or -1 if that is outside."""
     view, lane = tile_views[cuda.blockIdx.x], cuda.threadIdx.x
     row, column = divmod(cuda.blockIdx.x - views[view, rec.FIRST_TILE], views[view, rec.TILES_ACROSS])
@@ -51,8 +51,9 @@ def _alpha(batch: Any, entry: int, x: Real, y: Real) -> Real:
 
 
 @cuda.jit(device=True)
-def _forwards(batch: Any, splats: Any, keys: Any, x: Real, y: Real, stopped: bool) -> Any:
-    """The sums of colour and depth, the transmittance, and how many entries this pixel and the tile went through."""
+def forwards(batch: Any, splats: Any, keys: Any, x: Real, y: Real, stopped: bool) -> Any:
+    """The sums of colour and depth; whether the pixel stopped; and for `backwards`, the transmittance, and how many
+    entries this pixel and the tile went through."""
     red = green = blue = depth = ZERO
     light, reach, first = ONE, 0, 0
     while first < len(keys) and not cuda.syncthreads_and(int32(stopped)):
@@ -69,16 +70,16 @@ def _forwards(batch: Any, splats: Any, keys: Any, x: Real, y: Real, stopped: boo
                 blue += weight * batch[rec.BLUE, entry]
                 depth += weight * batch[rec.DEPTH, entry]
         first += count
-    return (red, green, blue, depth), light, reach, first
+    return (red, green, blue, depth), stopped, (light, reach, first)
 
 
 def render(views: Any, tile_views: Any, splats: Any, starts: Any, keys: Any, images: Any, status: Any) -> None:
     batch = cuda.shared.array((SPLAT, WARP), float32)
     if status[rec.SHORTAGE]:
         return
-    view, _, _, x, y, pixel = _locate(views, tile_views)
+    view, _, _, x, y, pixel = locate(views, tile_views)
     own = keys[starts[cuda.blockIdx.x] : starts[cuda.blockIdx.x + 1]]
-    sums, light, _, _ = _forwards(batch, splats[view], own, x, y, pixel < 0)
+    sums, _, (light, _, _) = forwards(batch, splats[view], own, x, y, pixel < 0)
     if pixel >= 0:
         for channel in range(4):
             images[channel, pixel] = sums[channel]
@@ -114,41 +115,25 @@ def _sum_over_pixels(weights: Any, v_log_alphas: Any, by: Any, left: Real, top: 
     return total > ZERO, (s0, sx, sy, sxx, sxy, syy, v_red, v_green, v_blue, v_z)
 
 
-def train(
-    views: Any,
-    tile_views: Any,
+@cuda.jit(device=True)
+def backwards(
+    batch: Any,
+    by: Any,
+    place: Any,
+    ends: Any,
+    behind: Real,
     splats: Any,
     spans: Any,
     slots: Any,
-    starts: Any,
-    keys: Any,
-    targets: Any,
+    own: Any,
     gradients: Any,
     filled: Any,
-    losses: Any,
-    step: int,
-    status: Any,
 ) -> None:
-    """Write the tile's loss, and the gradient of each entry that was blended."""
-    batch = cuda.shared.array((SPLAT, WARP), float32)
-    by = cuda.shared.array((5, WARP), float32)  # the loss's gradients by each pixel's sums, then its loss
+    """Write the gradient of each entry that was blended. `behind` is the value of what lies behind them all."""
     weights = cuda.shared.array((WARP, _PADDED), float32)
     v_log_alphas = cuda.shared.array((WARP, _PADDED), float32)
-    if status[rec.SHORTAGE]:
-        return
-    lane = cuda.threadIdx.x
-    view, column, row, x, y, pixel = _locate(views, tile_views)
-    own = keys[starts[cuda.blockIdx.x] : starts[cuda.blockIdx.x + 1]]
-    sums, light, reach, last = _forwards(batch, splats[view], own, x, y, pixel < 0)
-    by[4, lane] = _take_loss(by, sums, targets, pixel)
-    cuda.syncthreads()
-    if lane == 0:
-        loss = ZERO
-        for other in range(WARP):
-            loss += by[4, other]
-        losses[step, cuda.blockIdx.x] = loss
-
-    by_color, by_depth, behind = (by[0, lane], by[1, lane], by[2, lane]), by[3, lane], ZERO
+    lane, (view, column, row, x, y, _), (light, reach, last) = cuda.threadIdx.x, place, ends
+    by_color, by_depth = (by[0, lane], by[1, lane], by[2, lane]), by[3, lane]
     while last > 0:
         count = min(WARP, last)
         last -= count
@@ -178,3 +163,38 @@ def train(
                 for field in range(rec.SLOT):
                     gradients[slot, field] = fields[field]
         cuda.syncthreads()
+
+
+def train(
+    views: Any,
+    tile_views: Any,
+    splats: Any,
+    spans: Any,
+    slots: Any,
+    starts: Any,
+    keys: Any,
+    targets: Any,
+    gradients: Any,
+    filled: Any,
+    losses: Any,
+    step: int,
+    status: Any,
+) -> None:
+    """Write the tile's loss, and the gradient of each entry that was blended."""
+    batch = cuda.shared.array((SPLAT, WARP), float32)
+    by = cuda.shared.array((5, WARP), float32)  # the loss's gradients by each pixel's sums, then its loss
+    if status[rec.SHORTAGE]:
+        return
+    lane = cuda.threadIdx.x
+    view, _, _, x, y, pixel = place = locate(views, tile_views)
+    own = keys[starts[cuda.blockIdx.x] : starts[cuda.blockIdx.x + 1]]
+    sums, _, ends = forwards(batch, splats[view], own, x, y, pixel < 0)
+    by[4, lane] = _take_loss(by, sums, targets, pixel)
+    cuda.syncthreads()
+    if lane == 0:
+        loss = ZERO
+        for other in range(WARP):
+            loss += by[4, other]
+        losses[step, cuda.blockIdx.x] = loss
+
+    backwards(batch, by, place, ends, ZERO, splats, spans, slots, own, gradients, filled)

@@ -14,12 +14,12 @@ from depthcast.geometry.camera import Camera
 from depthcast.splat import layout
 from depthcast.splat.cuda import SIMULATED, blend, project, sort
 from depthcast.splat.cuda import records as rec
+from depthcast.splat.cuda.records import THREADS
 from depthcast.splat.gaussians import Gaussians, Rendering
 from depthcast.support.compiling import cached
 from depthcast.support.costs import timed
 from depthcast.support.errors import UnavailableError
 
-THREADS = 8 if SIMULATED else 128
 ENTRIES_A_SPLAT = 3  # a first guess; the buffers grow when a step needs more
 _stopwatches: list[dict[str, float]] = []
 
@@ -50,7 +50,7 @@ def timing_launches() -> Iterator[dict[str, float]]:
 
 
 @contextmanager
-def _on_gpu() -> Iterator[None]:
+def on_gpu() -> Iterator[None]:
     """Turns exhausted memory into advice, and silences Numba's remark that small scenes leave the GPU idle."""
     try:
         with warnings.catch_warnings():
@@ -60,23 +60,32 @@ def _on_gpu() -> Iterator[None]:
         if "OUT_OF_MEMORY" not in str(error) and not isinstance(error, MemoryError):
             raise
         raise UnavailableError(
-            "The GPU ran out of memory. TTT needs about 250 bytes for each Gaussian in each view. "
+            "The GPU ran out of memory. Training needs about 250 bytes for each Gaussian in each view. "
             "Use fewer frames or a lower resolution, free the GPU, or use the CPU."
         ) from error
 
 
-def _empty(shape: int | tuple[int, ...], dtype: type) -> Any:
+def empty(shape: int | tuple[int, ...], dtype: type) -> Any:
     return cuda.device_array(shape, dtype)
 
 
-def _zeros(shape: int | tuple[int, ...], dtype: type) -> Any:
+def zeros(shape: int | tuple[int, ...], dtype: type) -> Any:
     return cuda.to_device(np.zeros(shape, dtype))
 
 
-class _Batch:
+class Batch:
     """Views, and the buffers for drawing `count` Gaussians in them."""
 
     def __init__(self, cameras: Sequence[Camera], origin_m: np.ndarray, count: int) -> None:
+        self.blocks = max(1, -(-count // THREADS))
+        self.splats = empty((len(cameras), count, rec.SPLAT), np.float32)
+        self.splat_bits = self.splats.view(np.int32)
+        self.spans, self.slots = empty((len(cameras), rec.SPAN, count), np.int32), empty(count, np.int64)
+        self.aim(cameras, origin_m)
+        self.reset(ENTRIES_A_SPLAT * len(cameras) * count + 1)
+
+    def aim(self, cameras: Sequence[Camera], origin_m: np.ndarray) -> None:
+        """At as many cameras as before."""
         sizes = np.array([(camera.width, camera.height) for camera in cameras])
         grids = -(-sizes // (rec.TILE_WIDTH, rec.TILE_HEIGHT))
         tiles, pixels = grids.prod(1), sizes.prod(1)
@@ -84,26 +93,26 @@ class _Batch:
         self.views = cuda.to_device(np.ascontiguousarray(table, np.int32))
         self.cameras = cuda.to_device(np.array([layout.camera_row(camera, origin_m) for camera in cameras]))
         self.tile_views = cuda.to_device(np.repeat(np.arange(len(cameras), dtype=np.int32), tiles))
-        self.tiles, self.blocks = int(tiles.sum()), max(1, -(-count // THREADS))
-        self.splats = _empty((len(cameras), count, rec.SPLAT), np.float32)
-        self.splat_bits = self.splats.view(np.int32)
-        self.spans = _empty((len(cameras), rec.SPAN, count), np.int32)
-        self.slots, self.starts = _empty(count, np.int64), _empty(self.tiles + 1, np.int64)
-        self.reset(ENTRIES_A_SPLAT * len(cameras) * count + 1)
+        self.tiles = int(tiles.sum())
+        self.starts, self.counts = empty(self.tiles + 1, np.int64), zeros(self.tiles, np.int32)
 
     def reset(self, capacity: int) -> None:
-        self.keys = _empty(capacity, np.int64)
-        self.counts, self.status = _zeros(self.tiles, np.int32), _zeros(rec.STATUS, np.int64)
+        self.keys = empty(capacity, np.int64)
+        self.counts, self.status = zeros(self.tiles, np.int32), zeros(rec.STATUS, np.int64)
 
-    def order(self, parameters: Any, quats: Any) -> None:
+    def order(self, *gaussians: Any, kernel: Any = project.project) -> None:
         """Project, bin and sort."""
         views, status = self.views, self.status
         outputs = self.splats, self.spans, self.slots, self.counts
-        launch(project.project, self.blocks, THREADS, parameters, quats, self.cameras, views, *outputs, status)
+        launch(kernel, self.blocks, THREADS, *gaussians, self.cameras, views, *outputs, status)
         launch(sort.scan, 1, sort.SCAN_THREADS, self.counts, self.starts, status, self.keys.size)
         bins = self.starts, self.counts, self.keys
         launch(sort.scatter, (self.blocks, len(views)), THREADS, views, self.splat_bits, self.spans, *bins, status)
         launch(sort.sort, self.tiles, sort.SORT_THREADS, self.starts, self.keys, status)
+
+    def slots_for_gradients(self) -> tuple[Any, Any]:
+        """One for each entry that fits, and whether each is filled."""
+        return empty((self.keys.size, rec.SLOT), np.float32), zeros(self.keys.size, np.uint8)
 
     def settle(self) -> tuple[bool, int]:
         """Wait. Returns whether all entries fitted, and the steps completed. If they did not, makes room."""
@@ -118,14 +127,14 @@ class CudaRenderer:
 
     def __init__(self, gaussians: Gaussians) -> None:
         self._start, self._origin_m, self._lock = gaussians, layout.origin_of(gaussians), threading.Lock()
-        with _on_gpu():
+        with on_gpu():
             self._parameters = cuda.to_device(layout.parameter_rows(gaussians, self._origin_m))
             self._quats = cuda.to_device(np.ascontiguousarray(gaussians.quats_wxyz.T, np.float32))
 
     def render(self, camera: Camera) -> Rendering:
-        with self._lock, _on_gpu():
-            batch = _Batch([camera], self._origin_m, len(self._start))
-            planes = _empty((layout.IMAGE_PLANES, camera.height * camera.width), np.float32)
+        with self._lock, on_gpu():
+            batch = Batch([camera], self._origin_m, len(self._start))
+            planes = empty((layout.IMAGE_PLANES, camera.height * camera.width), np.float32)
             fitted = False
             while not fitted:
                 batch.order(self._parameters, self._quats)
@@ -143,18 +152,18 @@ class CudaOptimiser(CudaRenderer):
         super().__init__(gaussians)
         self._rates = layout.learning_rates(gaussians.sh.shape[1], objective.median_depth_m)
         self._steps = 0
-        with _on_gpu():
-            self._batch = _Batch(objective.cameras, self._origin_m, len(gaussians))
+        with on_gpu():
+            self._batch = Batch(objective.cameras, self._origin_m, len(gaussians))
             flat = [target.reshape(layout.TARGET_PLANES, -1) for target in objective.targets]
             self._targets = cuda.to_device(np.concatenate(flat, 1))
-            self._moments = _zeros((2, *self._parameters.shape), np.float32)
-            self._make_slots()
+            self._moments = zeros((2, *self._parameters.shape), np.float32)
+            self._slots = self._batch.slots_for_gradients()
 
     def run(self, steps: int) -> list[float]:
         """Take more steps, wait for them, and return the loss before each."""
         schedules = [layout.adam_schedule(self._rates, self._steps + step + 1) for step in range(steps)]
-        with _on_gpu():
-            on_device, losses = cuda.to_device(np.array(schedules)), _empty((steps, self._batch.tiles), np.float32)
+        with on_gpu():
+            on_device, losses = cuda.to_device(np.array(schedules)), empty((steps, self._batch.tiles), np.float32)
             fitted, done = False, 0
             while not fitted:
                 self._batch.status.copy_to_device(np.array([0, 0, done], np.int64))
@@ -162,7 +171,7 @@ class CudaOptimiser(CudaRenderer):
                     self._queue_step(on_device, losses, step)
                 fitted, done = self._batch.settle()
                 if not fitted:
-                    self._make_slots()
+                    self._slots = self._batch.slots_for_gradients()
             self._steps += steps
             return losses.copy_to_host().sum(1, dtype=np.float64).tolist()
 
@@ -173,14 +182,10 @@ class CudaOptimiser(CudaRenderer):
         """Adam's mean gradient, a row for each parameter. After one step it is a tenth of the gradient."""
         return self._moments.copy_to_host()[0]
 
-    def _make_slots(self) -> None:
-        self._gradients = _empty((self._batch.keys.size, rec.SLOT), np.float32)
-        self._filled = _zeros(self._batch.keys.size, np.uint8)
-
     def _queue_step(self, schedules: Any, losses: Any, step: int) -> None:
         batch = self._batch
         batch.order(self._parameters, self._quats)
-        splats, slots = (batch.splats, batch.spans, batch.slots), (self._gradients, self._filled)
+        splats, slots = (batch.splats, batch.spans, batch.slots), self._slots
         inputs = batch.views, batch.tile_views, *splats, batch.starts, batch.keys, self._targets
         launch(blend.train, batch.tiles, rec.WARP, *inputs, *slots, losses, step, batch.status)
         state = self._parameters, self._quats, batch.cameras, *splats, *slots, self._moments, schedules

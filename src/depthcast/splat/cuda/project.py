@@ -8,29 +8,60 @@ from numpy import float32, int32, int64
 from depthcast.splat import layout, maths
 from depthcast.splat.cuda import records as rec
 from depthcast.splat.cuda.records import SLOT, TILE_HEIGHT, TILE_WIDTH
+from depthcast.splat.layout import MOST_SH_VALUES
 from depthcast.splat.maths import HALF, ONE, SH_C0, ZERO, Real, Reals
-
-_MOST_SH_VALUES = 48
 
 
 @cuda.jit(device=True)
-def _three(rows: Any, row: int, index: int) -> Reals:
+def three(rows: Any, row: int, index: int) -> Reals:
     return rows[row, index], rows[row + 1, index], rows[row + 2, index]
 
 
 @cuda.jit(device=True)
-def _quat(quats: Any, index: int) -> Reals:
+def quat_at(quats: Any, index: int) -> Reals:
     return quats[0, index], quats[1, index], quats[2, index], quats[3, index]
 
 
 @cuda.jit(device=True)
-def _color(parameters: Any, index: int, mean: Reals, camera: Reals) -> Reals:
-    color = maths.base_color(_three(parameters, layout.SH, index))
+def color_at(parameters: Any, index: int, mean: Reals, camera: Reals) -> Reals:
+    color = maths.base_color(three(parameters, layout.SH, index))
     direction, _ = maths.view_direction(mean, camera)
     for term in range(1, (parameters.shape[0] - layout.SH) // 3):
-        coefficients = _three(parameters, layout.SH + 3 * term, index)
+        coefficients = three(parameters, layout.SH + 3 * term, index)
         color = maths.combine(ONE, color, maths.sh_term(term, direction)[0], coefficients)
     return maths.where_positive(color, color)
+
+
+@cuda.jit(device=True)
+def write_splat(
+    projected: Reals,
+    z: Real,
+    log_opacity: Real,
+    color: Reals,
+    view: int,
+    views: Any,
+    splats: Any,
+    spans: Any,
+    counts: Any,
+) -> int:
+    """This thread's, from what `maths.project` gave. Counts its entries in their tiles, and returns their number."""
+    index = cuda.grid(1)
+    visible, (u, v, _), conic, (left, right, top, bottom) = projected
+    if not visible:
+        spans[view, rec.ROWS, index] = 0
+        return 0
+    splat = splats[view, index]
+    splat[rec.U], splat[rec.V], splat[rec.DEPTH], splat[rec.LOG_OPACITY] = u, v, z, log_opacity
+    splat[rec.XX], splat[rec.XY], splat[rec.YY] = -HALF * conic[0], -conic[1], -HALF * conic[2]
+    splat[rec.RED], splat[rec.GREEN], splat[rec.BLUE] = color
+    column, row = int32(left) // TILE_WIDTH, int32(top) // TILE_HEIGHT
+    columns, rows = int32(right) // TILE_WIDTH + 1 - column, int32(bottom) // TILE_HEIGHT + 1 - row
+    spans[view, rec.COLUMN, index], spans[view, rec.ROW, index] = column, row
+    spans[view, rec.COLUMNS, index], spans[view, rec.ROWS, index] = columns, rows
+    for y in range(row, row + rows):
+        for x in range(column, column + columns):
+            cuda.atomic.add(counts, views[view, rec.FIRST_TILE] + y * views[view, rec.TILES_ACROSS] + x, 1)
+    return columns * rows
 
 
 def project(
@@ -40,35 +71,21 @@ def project(
     index = cuda.grid(1)
     if index >= parameters.shape[1] or status[rec.SHORTAGE]:
         return
-    mean = _three(parameters, layout.MEAN, index)
-    covariance = maths.covariance_of(_quat(quats, index), _three(parameters, layout.LOG_SCALE, index))
+    mean = three(parameters, layout.MEAN, index)
+    covariance = maths.covariance_of(quat_at(quats, index), three(parameters, layout.LOG_SCALE, index))
     log_opacity = maths.log_opacity_of(parameters[layout.LOGIT, index])
     entries = int64(0)
     for view in range(len(views)):
         camera = maths.read_camera(cameras[view])
-        visible, (u, v, z), conic, (left, right, top, bottom) = maths.project(mean, covariance, log_opacity, camera)
-        if not visible:
-            spans[view, rec.ROWS, index] = 0
-            continue
-        red, green, blue = _color(parameters, index, mean, camera)
-        splat = splats[view, index]
-        splat[rec.U], splat[rec.V], splat[rec.DEPTH], splat[rec.LOG_OPACITY] = u, v, z, log_opacity
-        splat[rec.XX], splat[rec.XY], splat[rec.YY] = -HALF * conic[0], -conic[1], -HALF * conic[2]
-        splat[rec.RED], splat[rec.GREEN], splat[rec.BLUE] = red, green, blue
-        column, row = int32(left) // TILE_WIDTH, int32(top) // TILE_HEIGHT
-        columns, rows = int32(right) // TILE_WIDTH + 1 - column, int32(bottom) // TILE_HEIGHT + 1 - row
-        spans[view, rec.COLUMN, index], spans[view, rec.ROW, index] = column, row
-        spans[view, rec.COLUMNS, index], spans[view, rec.ROWS, index] = columns, rows
+        projected = maths.project(mean, covariance, log_opacity, camera)
+        color = color_at(parameters, index, mean, camera)
         spans[view, rec.FIRST_SLOT, index] = entries
-        entries += columns * rows
-        for y in range(row, row + rows):
-            for x in range(column, column + columns):
-                cuda.atomic.add(counts, views[view, rec.FIRST_TILE] + y * views[view, rec.TILES_ACROSS] + x, 1)
+        entries += write_splat(projected, projected[1][2], log_opacity, color, view, views, splats, spans, counts)
     slots[index] = cuda.atomic.add(status, rec.ENTRIES, entries)
 
 
 @cuda.jit(device=True)
-def _take_slots(sums: Any, gradients: Any, filled: Any, first: int, count: int) -> bool:
+def take_slots(sums: Any, gradients: Any, filled: Any, first: int, count: int) -> bool:
     """Add up a splat's slots, and empty them. False if it was hidden in every tile."""
     seen = False
     for field in range(rec.SLOT):
@@ -82,7 +99,7 @@ def _take_slots(sums: Any, gradients: Any, filled: Any, first: int, count: int) 
 
 
 @cuda.jit(device=True)
-def _color_gradient(parameters: Any, index: int, mean: Reals, camera: Reals, v_color: Reals, v_sh: Any) -> Reals:
+def color_gradient(parameters: Any, index: int, mean: Reals, camera: Reals, v_color: Reals, v_sh: Any) -> Reals:
     """Add to `v_sh`, and return what the view direction adds to v_mean."""
     direction, inverse_distance = maths.view_direction(mean, camera)
     v_direction = (ZERO, ZERO, ZERO)
@@ -92,7 +109,7 @@ def _color_gradient(parameters: Any, index: int, mean: Reals, camera: Reals, v_c
         value, slope = maths.sh_term(term, direction)
         for channel in range(3):
             v_sh[3 * term + channel] += value * v_color[channel]
-        coefficients = _three(parameters, layout.SH + 3 * term, index)
+        coefficients = three(parameters, layout.SH + 3 * term, index)
         v_direction = maths.combine(ONE, v_direction, maths.dot(coefficients, v_color), slope)
     return maths.view_direction_gradient(direction, inverse_distance, v_direction)
 
@@ -128,10 +145,10 @@ def descend(
         status[rec.STEPS_DONE] = step + 1
     if index >= parameters.shape[1]:
         return
-    mean, quat = _three(parameters, layout.MEAN, index), _quat(quats, index)
-    log_scale = _three(parameters, layout.LOG_SCALE, index)
+    mean, quat = three(parameters, layout.MEAN, index), quat_at(quats, index)
+    log_scale = three(parameters, layout.LOG_SCALE, index)
     covariance = maths.covariance_of(quat, log_scale)
-    sums, v_sh = cuda.local.array(SLOT, float32), cuda.local.array(_MOST_SH_VALUES, float32)
+    sums, v_sh = cuda.local.array(SLOT, float32), cuda.local.array(MOST_SH_VALUES, float32)
     sh_values = parameters.shape[0] - layout.SH
     for row in range(sh_values):
         v_sh[row] = ZERO
@@ -139,13 +156,13 @@ def descend(
     v_log_opacity = ZERO
     for view in range(len(cameras)):
         entries = spans[view, rec.ROWS, index] * spans[view, rec.COLUMNS, index]
-        if not _take_slots(sums, gradients, filled, slots[index] + spans[view, rec.FIRST_SLOT, index], entries):
+        if not take_slots(sums, gradients, filled, slots[index] + spans[view, rec.FIRST_SLOT, index], entries):
             continue
         camera, splat = maths.read_camera(cameras[view]), splats[view, index]
         weighted = (sums[1], sums[2], sums[3], sums[4], sums[5])
         v_place, v_covariance = maths.project_gradient(mean, covariance, camera, weighted, sums[9])
         v_color = maths.where_positive((splat[rec.RED], splat[rec.GREEN], splat[rec.BLUE]), (sums[6], sums[7], sums[8]))
-        v_place = maths.combine(ONE, v_place, ONE, _color_gradient(parameters, index, mean, camera, v_color, v_sh))
+        v_place = maths.combine(ONE, v_place, ONE, color_gradient(parameters, index, mean, camera, v_color, v_sh))
         v_mean = maths.combine(ONE, v_mean, ONE, v_place)
         v_upper = maths.combine(ONE, v_upper, ONE, v_covariance[:3])
         v_lower = maths.combine(ONE, v_lower, ONE, v_covariance[3:])

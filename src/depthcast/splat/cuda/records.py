@@ -4,6 +4,9 @@ All views are drawn in one batch. A *tile* is 8×4 pixels, one warp. An *entry* 
 *slot* of its own for its gradient. No float is ever added to by two threads, so runs repeat bit for bit.
 """
 
+from depthcast.splat.cuda import SIMULATED
+
+THREADS = 8 if SIMULATED else 128  # a block, where each has a Gaussian
 TILE_WIDTH, TILE_HEIGHT = 8, 4
 WARP = TILE_WIDTH * TILE_HEIGHT
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from depthcast.geometry.frame import Frame
 from depthcast.splat import layout
 from depthcast.splat.awkward import relative_error
 from depthcast.splat.cpu.engine import CpuOptimiser
 from depthcast.splat.cuda import require_cuda
+from depthcast.splat.devices import make_learner
 from depthcast.splat.gaussians import Gaussians
 from depthcast.splat.layout import Objective
 from depthcast.splat.maths import ADAM_EPS
+from depthcast.splat.training.lesson import Lesson, cloud_of
+from depthcast.splat.training.train import Training
 from depthcast.support.costs import timed
 
 # A residual near zero may take either sign, and then its pixel's whole gradient differs.
@@ -33,6 +37,28 @@ def agreement(gaussians: Gaussians, objective: Objective, steps: int) -> dict[st
         "loss_error": abs(gpu.run(steps - 1)[-1] / cpu.run(steps - 1)[-1] - 1),
     }
     return {"passed": all(errors[name] < most for name, most in TOLERANCES.items()), **errors}
+
+
+def lesson_agreement(gaussians: Gaussians, lesson: Lesson) -> dict[str, Any]:
+    """The same for one step on a photo, with the gradient by its warp."""
+    results, origin_m = [], layout.origin_of(gaussians)
+    for learner in (make_learner(origin_m, "cuda"), make_learner(origin_m, "cpu")):
+        learner.hold(cloud_of(gaussians, origin_m))
+        results.append((*learner.step(lesson), learner.cloud().moments[::2]))
+    loss, warp, gradient = map(relative_error, *results)
+    errors = {"loss_error": loss, "gradient_error": max(warp, gradient)}
+    return {"passed": all(error < TOLERANCES[name] for name, error in errors.items()), **errors}
+
+
+def splat_speed(frames: Sequence[Frame]) -> dict[str, Any]:
+    """A whole splat, twice. It passes if both are the same, bit for bit."""
+    costs: dict[str, float] = {}
+    first = Training(frames, device="cuda").run().arrays()
+    with timed(costs, "seeding_seconds"):
+        training = Training(frames, device="cuda")
+    with timed(costs, "seconds"):
+        second = training.run().arrays()
+    return {"passed": all(map(np.array_equal, first.values(), second.values())), "steps": training.steps, **costs}
 
 
 def speed(gaussians: Gaussians, objective: Objective, steps: int, runs: int) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The method `splat`: Gaussians trained on all the photos of a capture."""

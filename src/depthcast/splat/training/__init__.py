@@ -1,0 +1,1 @@
+"""A splat of a whole capture: the published TTT, with what it leaves fixed set free."""
