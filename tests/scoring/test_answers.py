@@ -16,6 +16,7 @@ INPUTS = [dc.Frame(camera=CAMERA, depth=D)]
         ([(D * 100).astype("uint16")] * 2, "not in metres"),
         ([D / 1000] * 2, "not in metres"),
         ([D * 0] * 2, "0 at every pixel"),
+        ([-D] * 2, "is negative"),
         ([D], "shapes"),
         (None, "gave a NoneType"),
         (["a", "b"], "not an array of numbers"),

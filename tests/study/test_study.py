@@ -41,8 +41,10 @@ def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
     more += table("arms", name="longer", method="ttt") + "options = { steps = 3 }\n"
     runs, train = [], gaussian_state.train
     monkeypatch.setattr(gaussian_state, "train", lambda *args, **options: runs.append(1) or train(*args, **options))
-    run_here(locked_study(tmp_path, more))
-    assert len(runs) == 12  # one an episode for all the arms that share it, and one for the longer arm
+    run_here(
+        locked_study(tmp_path, more, cohorts=cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=1))
+    )
+    assert len(runs) == 8  # one an episode for all the arms that share it, and one for the longer arm
     venue, scores = result(tmp_path)["cohorts"]["confirm"]["venues"].popitem()
     frames = GeneratedCapture(int(venue.removeprefix("generated-")), 31, (24, 16), sensor="lidar")
     fused = {"method": "core-b", "steps": 2, "fusion": tmp_path / "results/fusion_tables.json", "fusion_arm": "KF_BASE"}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -35,21 +36,20 @@ def room_of(venue):
     return GeneratedCapture(int(venue.removeprefix("generated-")), 31, (24, 16), sensor="lidar")
 
 
-@pytest.mark.parametrize(("answer", "cause"), [("d * 1000", "Divide millimetres by 1000"), ("-d", "is negative")])
-def test_an_answer_that_cannot_be_depth_spends_no_cohort(tmp_path, cli, answer, cause):
-    lock(with_arm(tmp_path, answer, cohorts=cohort("confirm", "confirm", count=1)))
-    assert cause in cli("study", "run", tmp_path, "--workers", 0).err
+def test_an_answer_that_cannot_be_depth_spends_no_cohort(tmp_path, cli):
+    lock(with_arm(tmp_path, "d * 1000", cohorts=cohort("confirm", "confirm", count=1)))
+    assert "Divide millimetres by 1000" in cli("study", "run", tmp_path, "--workers", 0).err
     assert "Too few venues" in cli("study", "run", tmp_path, "--workers", 0, "--accept-failures").err
     assert not (tmp_path / "truth").exists()
     assert {entry.action for entry in read_ledger(tmp_path / "ledger.jsonl")} == {"locked"}
 
 
 def test_the_traceback_of_an_arm_is_in_a_log(tmp_path, cli):
-    lock(with_arm(tmp_path, "{}['absent']"))
+    lock(with_arm(tmp_path, "{}['absent']", cohorts=cohort("all", "describe", count=1)))
     refused = cli("study", "run", tmp_path, "--workers", 0)
     assert refused.code == 1 and str(tmp_path / "logs") in refused.err and "Traceback" not in refused.err
     logs = [path.read_text() for path in tmp_path.glob("logs/*.log")]
-    assert len(logs) == 4 and all('mine.py", line 4' in log and "KeyError: 'absent'" in log for log in logs)
+    assert len(logs) == 2 and all('mine.py", line 4' in log and "KeyError: 'absent'" in log for log in logs)
 
 
 def test_contrasts_take_other_scores_and_positive_always_favours_b(tmp_path):
@@ -120,10 +120,11 @@ def test_try_shows_tracebacks_and_reads_no_truth_until_every_arm_runs(tmp_path, 
     assert not (tmp_path / "ledger.jsonl").exists()
 
 
-@pytest.mark.parametrize(("answer", "hint"), [("d * 3.28", "times the truth"), ("4 / d", "inverse depth")])
-def test_try_checks_units_against_the_truth(tmp_path, cli, answer, hint):
-    tried = cli("study", "try", with_arm(tmp_path, answer), "--workers", 0, "--venues", 1)
-    assert tried.code == 0 and hint in tried.err and "R7 " not in tried.err
+def test_try_checks_units_against_the_truth(tmp_path, cli):
+    feet = table("arms", name="feet", entry_point="mine:predict") + "options = { gain = 3.28 }\n"
+    tried = cli("study", "try", with_arm(tmp_path, "d if gain > 1 else 4 / d", feet), "--workers", 0, "--venues", 1)
+    assert tried.code == 0 and re.search("feet is 3.* times the truth", tried.err) and "R7 " not in tried.err
+    assert "mine falls where the truth rises" in tried.err
 
 
 def test_tried_venues_decide_nothing_here_or_elsewhere(tmp_path, cli, monkeypatch):

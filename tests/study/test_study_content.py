@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
-from studies import cohort, locked_study, result, run_here, table, write_study
+from studies import cohort, locked_study, run_here, table, write_study
 
 from depthcast.study.folder import Study
 from depthcast.study.locking import amend
@@ -44,13 +44,14 @@ def deepen(path):
     Image.fromarray(np.array(Image.open(path)) + 50).save(path)
 
 
-@pytest.mark.parametrize(("changed", "reused"), [(None, 2), ("depth/00001.png", 1), ("color/00000.png", 0)])
-def test_a_seal_is_reused_only_for_the_same_pixels(scan, tmp_path, changed, reused):
-    run_here(on_scans(tmp_path / "first"))
-    if changed:
-        deepen(scan / changed)  # frame 1 is an input of one episode, and frame 0 of both
-    second = run_here(on_scans(tmp_path / "second", top='reuse = ["../first"]'))
-    assert sum(report_of(second)["reused_seals"].values()) == reused
+def test_a_seal_is_reused_only_for_the_same_pixels(scan, tmp_path):
+    run_here(on_scans(tmp_path / "first"), "predict")
+    # Frame 1 is an input of one episode, and frame 0 of both.
+    for changed, reused in ((None, 2), ("depth/00001.png", 1), ("color/00000.png", 0)):
+        if changed:
+            deepen(scan / changed)
+        run_here(later := on_scans(tmp_path / f"later-{reused}", top='reuse = ["../first"]'), "predict")
+        assert sum("reused_from" in path.read_text() for path in later.glob("sealed/*.json")) == reused
 
 
 @pytest.mark.parametrize(("image", "refusal"), [("00005", IntegrityError), ("00014", InputError)])
@@ -62,29 +63,26 @@ def test_an_input_or_a_truth_that_changes_after_the_lock_is_refused(scan, tmp_pa
     assert not list(folder.glob("truth/*"))
 
 
-@pytest.mark.parametrize(
-    ("role", "disguise"),
-    [*(("describe", each) for each in ("path", "renamed", "unit", "trimmed", "zipped")), ("protected", "renamed")],
-)
-def test_the_ledger_knows_a_scan_in_disguise(scan, frames, tmp_path, role, disguise):
+@pytest.mark.parametrize(("role", "refusal"), [("describe", "Spent cohort"), ("protected", "Protected cohort")])
+def test_the_ledger_knows_a_scan_in_disguise_and_takes_no_other_for_it(scan, frames, tmp_path, role, refusal):
     run_here(on_scans(tmp_path / "first", role))
-    copy, options = tmp_path / "copies/b", {"captures": "../copies"}
-    if disguise == "path":
-        options = {"captures": "../data", "pattern": "*/*"}
-    elif disguise == "zipped":
-        shutil.make_archive(copy, "zip", scan)
-    else:
-        write_nerfstudio(frames[2:] if disguise == "trimmed" else frames, copy)
-        options["more"] = "reader = { depth_unit = 0.002 }\n" * (disguise == "unit")
-    with pytest.raises(IntegrityError, match="Protected cohort" if role == "protected" else "Spent cohort"):
-        on_scans(tmp_path / "second", "confirm", **options)
-
-
-def test_other_scans_are_not_taken_for_spent_ones(scan, tmp_path):
-    run_here(on_scans(tmp_path / "first"))
+    shutil.copytree(scan, tmp_path / "renamed/b")
+    write_nerfstudio(frames[2:], tmp_path / "trimmed/b")
+    shutil.make_archive(tmp_path / "zipped/b", "zip", scan)
+    disguises = [
+        {"captures": "../data", "pattern": "*/*"},
+        {"captures": "../renamed"},
+        {"captures": "../renamed", "more": "reader = { depth_unit = 0.002 }\n"},
+        {"captures": "../trimmed"},
+        {"captures": "../zipped"},  # which only its decoded depth gives away
+    ]
+    for options in disguises[: -1 if role == "protected" else None]:
+        with pytest.raises(IntegrityError, match=refusal):
+            on_scans(tmp_path / "second", "confirm", **options)
     write_nerfstudio(GeneratedCapture(1, 16, (24, 16), sensor="lidar"), tmp_path / "others/deeper/a")
-    run_here(folder := on_scans(tmp_path / "second", "confirm", "../others", pattern="*/*"))
-    assert list(result(folder)["cohorts"]["all"]["venues"]) == ["deeper/a"]
+    assert (
+        Study(on_scans(tmp_path / "second", "confirm", "../others", pattern="*/*")).planned["all"][0].id == "deeper/a"
+    )
 
 
 def test_a_ledger_with_names_alone_knows_a_scan_by_another_path(scan, tmp_path):

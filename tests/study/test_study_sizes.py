@@ -32,14 +32,12 @@ def test_equal_arms_rarely_get_a_verdict_on_log_normal_differences(least_venues,
     assert 0.04 < rates[0] < 0.07 < rates[1]
 
 
-def test_a_new_study_takes_the_studentised_interval_unless_it_asks(tmp_path):
-    for top, interval in (("", "studentised"), ('interval = "published"', "published")):
-        cohorts = cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=4)
-        run_here(folder := locked_study(tmp_path / interval, cohorts=cohorts, top=top))
-        (found,) = result(folder)["contrasts"]
-        assert (found["low"], found["high"]) == statistics.bootstrap_interval(
-            np.array([*found["differences"].values()]), interval
-        )
+@pytest.mark.parametrize(("top", "interval"), [("", "studentised"), ('interval = "published"', "published")])
+def test_a_new_study_takes_the_studentised_interval_unless_it_asks(tmp_path, monkeypatch, top, interval):
+    monkeypatch.setattr(statistics, "bootstrap_interval", lambda _, kind: (-1, int(kind == interval)))
+    arms = table("arms", name="R7", method="reproject") + table("contrasts", a="R7", b="R7", cohorts=["all"])
+    run_here(locked_study(tmp_path, cohorts=cohort("all", "confirm", count=1), arms=arms, top=top))
+    assert result(tmp_path)["contrasts"][0]["high"] == 1
 
 
 def test_plan_says_that_an_arm_is_worse_and_gives_it_no_size(tmp_path, cli):

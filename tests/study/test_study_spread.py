@@ -13,7 +13,7 @@ from functools import partial
 
 import psutil
 import pytest
-from studies import locked_study, run_here, table
+from studies import cohort, locked_study, run_here, table
 
 from depthcast.study import gpus
 from depthcast.study.run import Execution, run
@@ -53,7 +53,7 @@ def make_study(folder, signals):
         path.unlink()
     (folder / "unruly.py").write_text(ARM)
     arm = table("arms", name="unruly", entry_point="unruly:predict") + f"options = {{ folder = '{signals}' }}\n"
-    return locked_study(folder, arm)
+    return locked_study(folder, arm, cohorts=cohort("fit", "fit", count=1) + cohort("confirm", "confirm", count=1))
 
 
 def results(folder):
@@ -100,24 +100,18 @@ def has_ended(pid):
     return True
 
 
-def test_a_local_pool_with_a_killed_worker(study, signals, expected):
+def test_a_killed_worker_and_then_a_run_that_is_killed_and_resumed(study, signals, expected):
     (signals / "die").touch()
-    run(study, Execution(workers=2))
-    assert len(calls(signals)) == 8 and os.getpid() not in calls(signals)[:-1]
-    assert results(study) == expected
-
-
-def test_a_run_that_is_killed_and_resumed(study, signals, expected):
     (signals / "hang").touch()
     with started("depthcast", "study", "run", study, "--workers", 1, DEPTHCAST_THREADS="3") as process:
         wait_until(lambda: len(calls(signals)) == 3 or process.poll() is not None)
     try:
-        assert process.returncode == -signal.SIGKILL
-        wait_until(lambda: has_ended(calls(signals)[0]) and has_ended(calls(signals, 1)[0]))  # no orphan is left behind
+        assert process.returncode == -signal.SIGKILL and calls(signals)[0] != calls(signals)[1] == calls(signals)[2]
+        wait_until(lambda: all(map(has_ended, calls(signals) + calls(signals, 1))))  # no orphan is left behind
     finally:
         (signals / "hang").unlink()
     run_here(study)
-    assert len(calls(signals)) == 7 + 2  # the two that were sealed are not computed again
+    assert len(calls(signals)) == 3 + 3 + 2  # the episode that was sealed is repeated only as its run's check
     assert results(study) == expected
 
 

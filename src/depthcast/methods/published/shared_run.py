@@ -1,7 +1,7 @@
 """One run of test-time training that serves every published method, action and fusion arm, as in a study."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ import numpy as np
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.methods.interface import Log
-from depthcast.methods.published.exact import core_b
+from depthcast.methods.published import exact
 from depthcast.methods.published.gaussian_state import encode, trained
-from depthcast.methods.published.method import TTT, Published, PublishedState
+from depthcast.methods.published.method import TTT, Published
 from depthcast.methods.published.settings import PublishedSettings
 from depthcast.methods.table import method_named
+from depthcast.splat.devices import make_renderer
+from depthcast.splat.gaussians import Rendering
+from depthcast.support.costs import timed
 
 Layers = dict[str, np.ndarray]
 
@@ -30,15 +33,22 @@ def shared_layers(
     arrivals, log.warnings = TTT.intake(settings).take(frames)
     views, start = [arrival.view for arrival in arrivals], encode(arrivals, settings, log)
     gaussians = trained(start.gaussians, views, set(steps.values()), settings, log, jepa=jepa)
-    results: list[Layers] = [{} for _ in queries]
+    with timed(log.costs, "R7_s"):
+        read_outs = [exact.reproject(views, query, settings.near_px, settings.no_hit_m) for query in queries]
+    results: list[Layers] = [{"R7": r7.depth_m, "hit": r7.hit, "NEAR7": r7.near} for r7 in read_outs]
+
+    @cache  # with few steps, actions are the same state
+    def rendered(taken: int) -> tuple[list[Rendering], dict[str, float]]:
+        costs: dict[str, float] = {}
+        with timed(costs, "s"):
+            renderer = make_renderer(gaussians[taken], settings.device)
+            return [renderer.render(query) for query in queries], costs
+
     for action, taken in steps.items():
-        state = PublishedState(TTT, settings, views, log, replace(start, gaussians=gaussians[taken]))
-        for layers, query in zip(results, queries, strict=True):
-            prediction = state.predict(query)
-            layers |= {name: prediction.layers[name] for name in ("R7", "hit", "NEAR7", "alpha")}
-            layers[action] = prediction.depth
-            log.costs[f"F7_{action}_s"] = log.costs.get(f"F7_{action}_s", 0) + prediction.costs["F7_s"]
-            log.costs["R7_s"] = log.costs.get("R7_s", 0) + prediction.costs["R7_s"] / len(steps)
+        renderings, costs = rendered(taken)
+        log.costs[f"F7_{action}_s"] = costs["s"]
+        for layers, rendering in zip(results, renderings, strict=True):
+            layers |= {"alpha": rendering.alpha, action: exact.state_depth(rendering, layers["R7"])}
     return results, log
 
 
@@ -47,5 +57,5 @@ def depth_of(name: str, layers: Layers) -> np.ndarray:
     method = published_method(name)
     assert method is not None
     if method.averages:
-        return core_b(layers["R7"], layers["FULL"])
+        return exact.core_b(layers["R7"], layers["FULL"])
     return layers["FULL" if method.trains else "OFF" if method.lifts else "R7"]
