@@ -27,6 +27,7 @@ from depthcast.support.archives import Archive, Members
 from depthcast.support.costs import timed
 
 _COVERED_ALPHA = 0.5
+_OWN_SLACK = 0.03  # of the depth, which is a blend of Gaussians' centres
 _WITNESSES = 16  # the nearest keyframes, which are asked whether they measured a pixel's surface
 
 
@@ -117,7 +118,7 @@ class SplatState(KeyframeState):
         for view in views[:_WITNESSES]:
             asked = np.flatnonzero(covered & ~measured)
             inside, pixels, z = landing(view.camera, points_m.reshape(-1, 3)[asked])
-            slack_m = self.pictures.noises[view.sensor].slack_m(z, z, 1.0)
+            slack_m = self.pictures.noises[view.sensor].slack_m(z, z, 1.0) + _OWN_SLACK * z
             measured.flat[asked[inside]] = sights(view.depth_m[pixels], z, slack_m) == SUPPORTS
         return measured
 
