@@ -106,6 +106,13 @@ def test_a_write_that_no_flag_names_is_guarded_too(tmp_path):
     assert contents(tmp_path) == {bag: b"frames"}
 
 
+def test_a_claimed_file_is_refused_as_soon_as_it_is_opened(tmp_path):
+    (path := tmp_path / "room.depthcast").write_text("yesterday")
+    with guarded(), pytest.raises(dc.DepthcastError, match="is an input"):
+        claim(path, overwrite=True)
+        dc.load_scene(path)
+
+
 def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
     with guarded(), pytest.raises(dc.DepthcastError, match="Another program wrote"):
         claim(path := tmp_path / "room.ply", overwrite=False)

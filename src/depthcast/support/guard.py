@@ -43,16 +43,20 @@ class _Files:
     """Paths, which are looked up on disk only if something is about to be replaced."""
 
     paths: set[str] = field(default_factory=set)
-    _looked_up: set[str] = field(default_factory=set)
+    _pending: list[str] = field(default_factory=list)
     _by_identity: dict[_Identity | None, str] = field(default_factory=dict)
+
+    def add(self, path: str) -> None:
+        if path not in self.paths:
+            self.paths.add(path)
+            self._pending.append(path)
 
     def require_apart_from(self, targets: Iterable[Path]) -> None:
         for target in targets:
             if (identity := _identity(target)) is None:
                 continue
-            if len(self._looked_up) < len(self.paths):
-                self._by_identity |= {_identity(path): path for path in self.paths - self._looked_up}
-                self._looked_up |= self.paths
+            self._by_identity |= {_identity(path): path for path in self._pending}
+            self._pending.clear()
             if (path := self._by_identity.get(identity)) and _identity(path) == identity:  # inodes are reused
                 alias = "" if Path(path) == target.absolute() else f" (as {path})"
                 raise OutputError(
@@ -106,8 +110,8 @@ def reading(source: str | os.PathLike[str], files: Iterable[str] = ()) -> None:
     if guard := _guard.get():
         for name in (os.path.expanduser(source), *files):
             name = os.path.abspath(name)
-            while name and name not in guard.inputs.paths:
-                guard.inputs.paths.add(name)
+            while name:
+                guard.inputs.add(name)
                 name = name.rpartition("!")[0]
         if os.path.isdir(folder := os.path.expanduser(source)):
             guard.captures.add(Path(folder).resolve())
@@ -198,6 +202,8 @@ def _watch_opens() -> None:
             path, _, flags = arguments
             if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_CREAT):
                 with suppress(OSError):  # the working folder may be gone
-                    guard.opened.paths.add(os.path.abspath(os.fsdecode(path)))
+                    guard.opened.add(os.path.abspath(os.fsdecode(path)))
+                if any(guard.claims.values()):  # now, and not when hours of work are to be saved
+                    guard.opened.require_apart_from(guard.claims)
 
     sys.addaudithook(on_event)
