@@ -14,10 +14,11 @@ from pages import meanings, opened_report
 import depthcast as dc
 from depthcast.evaluation import run
 from depthcast.evaluation.episodes import build_episodes, read_episodes
-from depthcast.evaluation.methods import fitted
+from depthcast.evaluation.methods import NAMES, fitted
 from depthcast.evaluation.tables import summary_rows
 from depthcast.scoring.episodes import Episode
 from depthcast.scoring.scores import LEVELS, Estimate, average, score_query
+from depthcast.scoring.words import method_text
 from depthcast.synthetic.capture import GeneratedCapture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -127,6 +128,19 @@ def test_usage_and_overwriting(cli, folder, tmp_path):
     assert cli("evaluate", folder, *QUICK, "--out", tmp_path).code == 1
     assert (tmp_path / "report.html").read_text() == "mine" and not (tmp_path / "evaluation.json").exists()
     assert cli("evaluate", folder, *QUICK, "--out", tmp_path, "--overwrite").code == 0
+
+
+def test_splat_is_scored_after_the_steps_that_are_asked_for(cli, folder, tmp_path):
+    assert cli("evaluate", folder, "--methods", "splat", "--steps", 2, "--episodes", 1, "--out", tmp_path).code == 0
+    (episode,) = json.loads((tmp_path / "evaluation.json").read_text())["captures"][0]["episodes"]
+    capture, query = dc.load(folder), episode["queries"][0]
+    scene = dc.fit([capture[index] for index in episode["inputs"]], "splat", steps=2)
+    expected = np.mean(np.abs(scene.predict(capture.camera(query["index"])).depth / capture.depth(query["index"]) - 1))
+    assert query["scores"]["splat"]["absrel"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_report_can_say_what_every_method_is():
+    assert len({method_text(name) for name in (*NAMES, "mine:predict")}) == len(NAMES) + 1
 
 
 def names_in(value, prefix=""):

@@ -39,6 +39,7 @@ def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
     }
     more = "".join(table("arms", name=name, **arm) for name, (arm, _) in arms.items())
     more += table("arms", name="longer", method="ttt") + "options = { steps = 3 }\n"
+    more += table("arms", name="splat", method="splat") + "options = { steps = 2 }\n"
     runs, train = [], gaussian_state.train
     monkeypatch.setattr(gaussian_state, "train", lambda *args, **options: runs.append(1) or train(*args, **options))
     run_here(
@@ -50,6 +51,7 @@ def test_every_arm_scores_as_fit_and_predict_do(tmp_path, monkeypatch):
     fused = {"method": "core-b", "steps": 2, "fusion": tmp_path / "results/fusion_tables.json", "fusion_arm": "KF_BASE"}
     expected = {name: options for name, (_, options) in arms.items()}
     expected |= {"R7": {"method": "reproject"}, "longer": {"method": "ttt", "steps": 3}, "KF": fused}
+    expected["splat"] = {"method": "splat", "steps": 2}
     for name, options in expected.items():
         assert scores[name]["all"] == direct_abs_rel(frames, 2, **options), name
 

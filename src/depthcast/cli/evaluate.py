@@ -19,8 +19,8 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="NAMES",
-            help="With commas: auto, reproject, cache, ttt, core-b, tsdf; your own MODULE:FUNCTION; or a folder of "
-            "your predictions.  [default: auto,reproject, and tsdf if Open3D is installed]",
+            help="With commas: auto, splat, reproject, cache, ttt, core-b, tsdf; your own MODULE:FUNCTION; or a "
+            "folder of your predictions.  [default: auto,reproject, and tsdf if Open3D is installed]",
         ),
     ] = None,
     episodes: Annotated[
@@ -28,7 +28,7 @@ def evaluate(
         typer.Option(min=1, metavar="N", help="The most episodes a capture.  [default: all in episodes.json, or 8]"),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Steps of training for ttt and core-b.  [default: 100]")
+        int | None, typer.Option(min=0, metavar="N", help="Steps of training for ttt, core-b and splat.")
     ] = None,
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where Gaussians are trained and rendered.")] = "cpu",
     regime: Annotated[
@@ -114,7 +114,5 @@ def _methods(text: str | None, steps: int | None) -> list[str]:
             known = f"{name!r} is not one of {', '.join(NAMES)}, nor a folder or a MODULE:FUNCTION."
             raise typer.BadParameter(str(error) if ":" in name else known, param_hint="--methods") from None
     if steps is not None and not set(methods) & set(TRAINED):
-        raise typer.BadParameter(
-            f"it acts on {' and '.join(TRAINED)} only. Name one in --methods.", param_hint="--steps"
-        )
+        raise typer.BadParameter(f"it acts on {', '.join(TRAINED)} only. Name one in --methods.", param_hint="--steps")
     return list(dict.fromkeys(methods))

@@ -137,6 +137,7 @@ def lock(folder: Folder) -> None:
     from depthcast.study import locking
 
     _print_plan(study := locking.lock(folder))
+    warn(*locking.rescans_warning(study.protocol, study.planned))
     print(f"To pre-register, publish the SHA-256 of audit/lock.json: {study.journal.events[0]['sha256']}")
     print(f"Locked. Next: depthcast study run {folder}")
 
@@ -224,13 +225,9 @@ def _say(text: str) -> None:
 
 
 def _print_plan(study: "Study") -> None:
-    from depthcast.study.locking import RESCANS
-
     for cohort in study.protocol.cohorts:
         print(f"{cohort.name}: {len(study.venues(cohort.name))} venues, role {cohort.role}")
     skipped = study.records[-1]["skipped"]
     warn(*(f"Passed over {each['scan']}: {each['reason']}" for each in skipped[:10]))
     if skipped:
         print(f"{counted(len(skipped), 'scan')} could not be used; the report lists each.")
-    if any(venue.named_by_path for name in study.protocol.named("confirm") for venue in study.venues(name)):
-        warn(RESCANS)

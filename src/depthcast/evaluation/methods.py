@@ -13,7 +13,6 @@ from depthcast.evaluation.tsdf import load_open3d, tsdf
 from depthcast.geometry.camera import Camera
 from depthcast.geometry.frame import Frame
 from depthcast.methods import table
-from depthcast.methods.published.shared_run import published_method
 from depthcast.scene.fitting import fit
 from depthcast.scoring.answers import checked_answers, estimate_of, read_answers, require_metres
 from depthcast.scoring.barred import barred_places
@@ -25,7 +24,7 @@ from depthcast.support.errors import InputError, UnavailableError
 
 _BASELINES = {"tsdf": tsdf}
 NAMES = (*table.NAMES, *_BASELINES)
-TRAINED = [name for name in table.NAMES if (_method := published_method(name)) and _method.trains]
+TRAINED = ("ttt", "core-b", "splat")
 _warm: set[tuple[str, str]] = set()  # the methods that this process has run, with their devices
 
 

@@ -18,10 +18,6 @@ from depthcast.study.seals import SealedCohort, missing_reuse
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError
 
-RESCANS = (
-    "Each scan counts as a venue of its own. If some show the same place, they are not independent: give the source a "
-    'table of scans and venues, as venues = "venues.csv", before the lock.'
-)
 _APPENDABLE = ("sources", "cohorts", "arms", "contrasts", "rules", "exclusions")
 
 
@@ -80,6 +76,14 @@ def shortfalls(protocol: Protocol, cohorts: dict[str, list[Venue]], least_venues
                 "With fewer, the bootstrap's interval is too narrow, and noise alone gives verdicts. Add venues, or "
                 'give the cohort the role "describe", which decides nothing.'
             )
+
+
+def rescans_warning(protocol: Protocol, cohorts: dict[str, list[Venue]]) -> Iterator[str]:
+    if any(venue.named_by_path for name in protocol.named("confirm") for venue in cohorts[name]):
+        yield (
+            "Each scan counts as a venue of its own. If some show the same place, they are not independent: give the "
+            'source a table of scans and venues, as venues = "venues.csv", before the lock.'
+        )
 
 
 def _pin(

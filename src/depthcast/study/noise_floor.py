@@ -46,5 +46,5 @@ def require_above_noise(arm: str, queries: Sequence[tuple[str, float, Floor]]) -
             raise IntegrityError(
                 f"Under the sensor's noise: the arm {arm} has an AbsRel of {error:.2g} on {where}, where the truth's "
                 f"own noise is {floor / _SHARE_OF_NOISE:.2g}. Only a method that has seen the truth can do that, so "
-                "nothing is scored. Find how it got there, and start a new study on other venues."
+                "nothing is scored. Find how it got there. These venues are spent."
             )

@@ -166,8 +166,9 @@ def _state_layers(task: Task, inputs: Inputs, product: Product) -> list[Layers]:
     jepa = _locked_jepa(task) if settings.gate else None
     queries, log = shared_layers(inputs.native, inputs.cameras, settings, task.protocol.settings.short_steps, jepa)
     product.costs |= log.costs
-    warnings = fit(inputs.native, "reproject", preset=settings.preset, resolution=settings.resolution).warnings
-    product.warnings, product.models = list(dict.fromkeys([*log.warnings, *warnings])), log.models.get("depthsplat", {})
+    if not task.source.seeds:  # a generated room cannot have been misread
+        log.warnings += fit(inputs.native, "reproject", preset=settings.preset).warnings
+    product.warnings, product.models = list(dict.fromkeys(log.warnings)), log.models.get("depthsplat", {})
     if product.models:
         _require_locked(task, "DepthSplat", product.models["checkpoint_sha256"])
         _require_locked(task, "DINOv2", product.models["dinov2_source_sha256"])

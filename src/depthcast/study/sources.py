@@ -1,5 +1,6 @@
 """Scans, whether on disk or generated, and their frames as a study scores them."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,13 @@ def locations(source: Source, folder: Path) -> list[str]:
 
 def open_scan(source: Source, folder: Path, location: str) -> Capture:
     if source.seeds:
-        length = (PICKS - 1) * max(source.strides) + 1
-        return generated_capture(GeneratedCapture(int(location), length, source.size, sensor=source.sensor))
+        return _generated(int(location), (PICKS - 1) * max(source.strides) + 1, source.size, source.sensor)
     return load(_root(source, folder) / location, **source.reader)
+
+
+@lru_cache(maxsize=8)  # each episode opens its room again, and so does the gate
+def _generated(seed: int, length: int, size: tuple[int, int], sensor: str | None) -> Capture:
+    return generated_capture(GeneratedCapture(seed, length, size, sensor=sensor))
 
 
 def real_place(source: Source, folder: Path, location: str) -> str:

@@ -19,7 +19,7 @@ from depthcast.study.copies import export_inputs
 from depthcast.study.folder import JOURNAL, PROTOCOL, Study, read_protocol_text, working_on
 from depthcast.study.journal import Journal
 from depthcast.study.ledger import Ledgers
-from depthcast.study.locking import RESCANS, shortfalls
+from depthcast.study.locking import rescans_warning, shortfalls
 from depthcast.study.producers import run_episode, unpacked
 from depthcast.study.protocol import Cohort, Protocol, Source, parse_protocol
 from depthcast.study.provenance import code_record, model_records
@@ -100,8 +100,7 @@ def _harmless_venues(
 def _obstacles_to_the_lock(
     protocol: Protocol, folder: Path, cohorts: dict[str, list[Venue]], ledgers: Ledgers
 ) -> Iterator[str]:
-    if any(venue.named_by_path for name in protocol.named("confirm") for venue in cohorts[name]):
-        yield RESCANS
+    yield from rescans_warning(protocol, cohorts)
     yield from shortfalls(protocol, cohorts, statistics.LEAST_VENUES)
     yield from (f"The lock will be refused: {text}" for text in seals.missing_reuse(protocol, folder))
     for cohort in protocol.cohorts:
