@@ -64,7 +64,8 @@ def _all_but(barred: Collection[Path], needed: Collection[Path]) -> list[Path]:
 def watching_opens() -> Iterator[dict[Path, bool]]:
     """The real paths that Python opens within the block, and whether each was opened for writing."""
     _install_hook()
-    _watchers.append(opened := {})
+    opened: dict[Path, bool] = {}
+    _watchers.append(opened)
     try:
         yield opened
     finally:

@@ -45,8 +45,9 @@ class EntryPoint:
         """The function. This changes the process's search path, so it is for a process of the function's own."""
         sys.path.insert(0, str(self.folder))
         sys.dont_write_bytecode = True  # it is matched to its source by size and whole seconds, which an edit can pass
-        module = _apart(self.file) if self.module in sys.stdlib_module_names else importlib.import_module(self.module)
-        return reduce(getattr, self.function.split("."), module)  # type: ignore[arg-type]
+        clashes = self.module in sys.stdlib_module_names
+        module: Any = _apart(self.file) if clashes else importlib.import_module(self.module)
+        return reduce(getattr, self.function.split("."), module)
 
 
 def find_entry_point(text: str, folder: Path) -> EntryPoint:
