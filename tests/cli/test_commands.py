@@ -231,7 +231,7 @@ def test_bad_arguments_are_explained_and_leave_nothing(cli, scan, tmp_path, flag
 
 def test_the_demo_is_scored_against_exact_truth_and_leaves_a_capture(cli, tmp_path):
     out = tmp_path / "demo"
-    assert "against exact depth" in cli("demo", *QUICK, "--out", out).out
+    assert "against exact depth" in cli("demo", "--depth-only", *QUICK, "--out", out).out
     record = record_of(out)
     query, inputs = record["queries"][0], record["fits"][0]["inputs"]
     assert query["index"] not in inputs

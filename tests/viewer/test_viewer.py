@@ -100,7 +100,7 @@ def visiting(browser, *arguments):
 
 @pytest.fixture(scope="module")
 def visit(browser, capture):
-    with visiting(browser, capture, "--inputs", "0,1", "--resolution", "64x48") as visit:
+    with visiting(browser, capture, "--inputs", "0,1", "--resolution", "64x48", "--steps", "30") as visit:
         yield visit
 
 
@@ -333,21 +333,24 @@ def test_the_floor_map_lies_on_the_floor(page):
     choose(page, "Map", "None")
 
 
-def test_ctrl_c_stops_it_with_a_notice_and_no_warning(visit):
-    assert not visit.page.get_by_text("The viewer has stopped").is_visible()
-    visit.server.send_signal(signal.SIGINT)
-    said = visit.server.communicate(timeout=120)[1]
-    visit.page.get_by_text("The viewer has stopped").wait_for()
-    visit.page.close()
-    assert visit.server.returncode == 0 and "Warning" not in said and "Traceback" not in said
+def test_a_scene_without_error_bars_and_ctrl_c_while_its_splat_trains(browser, tmp_path):
+    dc.fit([room_frame()], "reproject").save(tmp_path / "room.depthcast")
+    with visiting(browser, tmp_path / "room.depthcast", "--steps", "100000") as visit:
+        page = visit.page
+        assert "no error bars" in status(page)[0]
+        page.get_by_label("Picture", exact=True).first.click()
+        page.get_by_role("option", name="Coverage").wait_for()
+        assert page.get_by_role("option").all_inner_texts() == ["Depth", "Coverage", "Colour"]
 
-
-def test_a_method_without_error_bars_does_not_offer_them(browser, capture):
-    with visiting(browser, capture, "--inputs", "0", "--method", "reproject") as visit:
-        assert "no error bars" in status(visit.page)[0]
-        visit.page.get_by_label("Picture", exact=True).first.click()
-        visit.page.get_by_role("option", name="Coverage").wait_for()
-        assert visit.page.get_by_role("option").all_inner_texts() == ["Depth", "Coverage", "Colour"]
+        tab(page, "Scene")
+        choose(page, "Surface", "Splat")
+        page.get_by_text("Training the splat").wait_for()
+        shows(page, like(GREEN, 20), lambda found: found.mean() > 0.1)  # a mesh is paler, by viser's tone mapping
+        assert not page.get_by_text("The viewer has stopped").is_visible()
+        visit.server.send_signal(signal.SIGINT)
+        said = visit.server.communicate(timeout=120)[1]
+        page.get_by_text("The viewer has stopped").wait_for()
+        assert visit.server.returncode == 0 and "Warning" not in said and "Traceback" not in said
 
 
 def test_a_query_that_sees_nothing_gets_no_figure():
@@ -362,7 +365,7 @@ def test_a_query_that_sees_nothing_gets_no_figure():
 def test_a_click_passes_through_the_backs_of_faces_as_the_eye_does():
     corners_m = np.array([[-1.0, -1, 0], [-1, 2, 0.6], [2, -1, 0]])  # it faces -z, and rises along y
     vertices_m = np.concatenate([corners_m + np.array([0, 0, z]) for z in (-1, 1, 2, 3)])
-    mesh = dc.Mesh(vertices_m, np.array([[0, 1, 2], [5, 4, 3], [9, 10, 11], [6, 7, 8]]), None, None)
+    mesh = SimpleNamespace(vertices=vertices_m, faces=np.array([[0, 1, 2], [5, 4, 3], [9, 10, 11], [6, 7, 8]]))
     np.testing.assert_allclose(first_hit(mesh, np.zeros(3), np.array([0.1, 0, 1])), (0.22, 0, 2.2), atol=1e-12)
     assert first_hit(mesh, np.zeros(3), np.array([1.0, 1, 1])) is None
 

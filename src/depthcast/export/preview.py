@@ -1,6 +1,6 @@
 """preview.png. It is drawn with Pillow, which is quick enough for a path of a thousand queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -59,6 +59,20 @@ def preview(
         for column, panel in enumerate(row_panels):
             corner = (_MARGIN_PX + column * column_px, _MARGIN_PX + _HEADING_PX + row * row_px)
             _draw_panel(sheet, panel, corner, (column_px - _GAP_PX, size[1]))
+    return sheet
+
+
+def sheet_of(columns: Mapping[str, Sequence[Panel]]) -> Image.Image:
+    """Columns of panels, each under its heading."""
+    box_px, top = (_LEAST_COLUMN_PX, 3 * _LEAST_COLUMN_PX // 4), _MARGIN_PX + _TITLE_PX
+    column_px, row_px = box_px[0] + 2 * _GAP_PX, _TITLE_PX + box_px[1] + _LEGEND_PX
+    rows = max(map(len, columns.values()))
+    sheet = Image.new("RGB", (2 * (_MARGIN_PX - _GAP_PX) + len(columns) * column_px, top + rows * row_px), _PAPER)
+    for column, (heading, column_panels) in enumerate(columns.items()):
+        left = _MARGIN_PX + column * column_px
+        _write(sheet, (left, _MARGIN_PX + 20), heading, 26, bold=True)
+        for row, panel in enumerate(column_panels):
+            _draw_panel(sheet, panel, (left, top + row * row_px), box_px)
     return sheet
 
 

@@ -1,6 +1,7 @@
 """What every visitor may look at. Each slow part is made when it is first asked for."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,12 +9,14 @@ from depthcast.captures.capture import Capture
 from depthcast.export.glb import glb_bytes
 from depthcast.export.mesh import textured_mesh
 from depthcast.export.panels import ERROR_COLORS, Scale, depth_scale
+from depthcast.export.splats import frames_to_train_on
 from depthcast.mapping.mesh import Mesh
+from depthcast.methods.splat.method import SplatSettings
 from depthcast.scene.scene import Scene, gaussians_of, views_of
 from depthcast.splat.devices import make_renderer
 from depthcast.texture.texture import Texture
 from depthcast.viewer.levels import outline_of
-from depthcast.viewer.orders import Order, Workshop
+from depthcast.viewer.orders import Order, Report, Workshop
 from depthcast.viewer.splat_view import Splat
 from depthcast.viewer.stage import Stage
 
@@ -21,10 +24,11 @@ MESH_ERROR_SCALE = Scale(
     ERROR_COLORS, 0.0005, 0.2, {0.001: "1 mm", 0.003: "3 mm", 0.01: "1 cm", 0.03: "3 cm", 0.1: "10 cm"}
 )
 _DEPTH_ROOM = 1.3  # for a query that stands a little nearer or further than the frames did
+_STEPS_A_DRAFT = 200
 
 
 class Exhibit:
-    def __init__(self, scene: Scene, capture: Capture | None, workshop: Workshop) -> None:
+    def __init__(self, scene: Scene, capture: Capture | None, training: SplatSettings, workshop: Workshop) -> None:
         """`capture` has the scene's photos at their full size."""
         self.scene, self.views = scene, views_of(scene)
         self.stage, self.start = Stage.around(self.views), self.views[len(self.views) // 2].camera
@@ -33,7 +37,7 @@ class Exhibit:
 
         self.mesh = Order(workshop, "mesh", lambda _: scene.mesh())
         self.textured = Order(workshop, "texture", lambda report: textured_mesh(scene, capture, report))
-        self.splat = Order(workshop, "splat", lambda _: Splat(make_renderer(gaussians_of(scene)), self.start.K[0, 0]))
+        self.splat: Order[Splat] = Order(workshop, "splat", partial(self._splat, capture, training))
         self.storeys = Order(workshop, "floor map", lambda _: (scene.floor_maps(), outline_of(self.views)))
 
     def depth_scale(self, depth_m: np.ndarray) -> Scale:
@@ -45,3 +49,21 @@ class Exhibit:
 
     def glb(self, mesh: Mesh, texture: Texture | None) -> bytes:
         return glb_bytes(replace(mesh, vertices=mesh.vertices - self.stage.origin_m), texture)
+
+    def _splat(self, capture: Capture | None, settings: SplatSettings, report: Report) -> Splat:
+        """The scene's own Gaussians, or else the splat that `export` would train, shown as it grows."""
+        if (frames := frames_to_train_on(self.scene, capture)) is None:
+            finest_focal_px = np.inf if self.scene.info["settings"]["method"] == "splat" else self.start.K[0, 0]
+            return Splat(make_renderer(gaussians_of(self.scene), settings.device), finest_focal_px)
+        training = settings.training(frames)
+
+        def so_far() -> Splat:
+            return Splat(make_renderer(training.gaussians(), settings.device))
+
+        def progress(done: int, steps: int) -> None:
+            report("Training the splat", done / steps)
+            if done % _STEPS_A_DRAFT == 1:
+                self.splat.offer(so_far())
+
+        training.run(progress)
+        return so_far()

@@ -15,7 +15,7 @@ class NotReady(Exception):
 class Workshop:
     def __init__(self, wake: Callable[..., None]) -> None:
         self.jobs: dict[str, tuple[str, float | None]] = {}  # each one under way, and its last report
-        self._wake, self._threads, self._closed = wake, ThreadPoolExecutor(), False
+        self.wake, self._threads, self._closed = wake, ThreadPoolExecutor(), False
 
     def start(self, name: str, make: Callable[[Report], Made]) -> Future[Made]:
         def report(doing: str, share: float) -> None:
@@ -25,7 +25,7 @@ class Workshop:
 
         def finish(_: Future[Made]) -> None:
             del self.jobs[name]
-            self._wake()
+            self.wake()
 
         self.jobs[name] = f"Making the {name}", None
         future = self._threads.submit(make, report)
@@ -40,12 +40,26 @@ class Workshop:
 
 class Order(Generic[Made]):
     def __init__(self, workshop: Workshop, name: str, make: Callable[[Report], Made]) -> None:
-        self._start = lambda: workshop.start(name, make)
+        self._start, self._wake = lambda: workshop.start(name, make), workshop.wake
         self._future: Future[Made] | None = None
+        self._draft: Made | None = None
+
+    def offer(self, draft: Made) -> None:
+        """For `make` to call: something to show in the meantime."""
+        self._draft = draft
+        self._wake()
+
+    @property
+    def edition(self) -> object:
+        """Changes whenever `get` has news."""
+        return self._future if self._future and self._future.done() else self._draft
 
     def get(self) -> Made:
-        """Raises `NotReady` until it is made, and its own error if it cannot be."""
+        """Raises `NotReady` until there is a draft at least, and its own error if it cannot be made."""
         self._future = self._future or self._start()
-        if not self._future.done():
+        if self._future.done():
+            self._draft = None
+            return self._future.result()
+        if self._draft is None:
             raise NotReady
-        return self._future.result()
+        return self._draft

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.captures.capture import Capture
+from depthcast.methods.splat.method import SplatSettings
 from depthcast.scene.scene import Scene
 from depthcast.support import extras
 from depthcast.support.errors import DepthcastError, UnavailableError
@@ -43,11 +44,20 @@ def require_address(host: str, port: int) -> None:
 class Viewer:
     """viser's threads only note what each visitor wants. `serve` answers them, one at a time."""
 
-    def __init__(self, scene: Scene, capture: Capture | None, title: str, source: str, host: str, port: int) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        capture: Capture | None,
+        training: SplatSettings,
+        title: str,
+        source: str,
+        host: str,
+        port: int,
+    ) -> None:
         """`source` is the words after `depthcast predict` that give this very scene."""
         self._source, self._wanted = source, threading.Event()
         self._workshop = Workshop(self._wake)
-        self._exhibit = exhibit = Exhibit(scene, capture, self._workshop)
+        self._exhibit = exhibit = Exhibit(scene, capture, training, self._workshop)
         self._visitors: dict[int, _Visitor] = {}
         self._server = server = import_viser().ViserServer(host=host, port=port, label="depthcast", verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"

@@ -51,14 +51,15 @@ class SceneTab:
 
     def refresh(self) -> None:
         self._error_key.visible, self._height.visible = self._surface.value == _ERROR, self._map.value == _SPACE
-        self._surface_layer.show(self._surface.value)
+        surface = self._surface.value
+        self._surface_layer.show(surface, self._exhibit.splat.edition if surface == _SPLAT else None)
         self._map_layer.show(self._map.value, self._height.value)
         if self._splat:
             self._splat_view.show(self._splat)
         else:
             self._splat_view.hide()
 
-    def _prepare_surface(self, surface: str) -> list[Adder]:
+    def _prepare_surface(self, surface: str, _edition: object) -> list[Adder]:
         exhibit = self._exhibit
         if surface in (_SPLAT, _NOTHING):
             self._splat, self.mesh = exhibit.splat.get() if surface == _SPLAT else None, None

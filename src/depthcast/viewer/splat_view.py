@@ -30,14 +30,15 @@ class SplatView:
     def __init__(self, stage: Stage, client: Any, wake: Callable[..., None]) -> None:
         self._stage, self._client, self._wake = stage, client, wake
         self._shown: Camera | None = None
+        self._splat: Splat | None = None
         self._is_draft = False
 
     def show(self, splat: Splat) -> None:
         camera, shown = self._camera(), self._shown
         rests = shown is not None and all(map(np.array_equal, vars(shown).values(), vars(camera).values()))
-        if rests and not self._is_draft:
+        if rests and not self._is_draft and splat is self._splat:
             return
-        self._shown, self._is_draft = camera, not rests
+        self._shown, self._splat, self._is_draft = camera, splat, not rests
         finest_pixels = camera.width * camera.height * (splat.finest_focal_px / camera.K[0, 0]) ** 2
         pixels = int(min(finest_pixels, _FULL_PIXELS if rests else _DRAFT_PIXELS))
         drawn = splat.renderer.render(resized_camera(camera, *capped_size(camera, pixels)))
@@ -50,7 +51,7 @@ class SplatView:
 
     def hide(self) -> None:
         if self._shown:
-            self._shown = None
+            self._shown = self._splat = None
             self._client.scene.set_background_image(None)
 
     def _camera(self) -> Camera:
