@@ -89,7 +89,7 @@ def mesh_picture(mesh: Mesh, texture: Texture, camera: Camera) -> np.ndarray:
     weights = np.linalg.solve(corners[seen].transpose(0, 2, 1), pixels[..., None])
     uv = np.zeros((*owners.shape, 2), np.float32)
     uv[rows, columns] = (weights * texture.uv[faces[seen]]).sum(axis=1) / weights.sum(axis=1)
-    rgb = cv2.remap(texture.image, uv * np.float32(texture.image.shape[1::-1]) - 0.5, None, cv2.INTER_LINEAR)
+    rgb = cv2.remap(texture.image, uv * np.array(texture.image.shape[1::-1], np.float32) - 0.5, None, cv2.INTER_LINEAR)
     return np.where(owners[..., None] >= 0, rgb, np.uint8(255))
 
 

@@ -73,7 +73,7 @@ class RulerTab:
         if len(ends) == 1:
             self._say("Now click the other end.")
             return
-        length = mesh.measure(*self._ends_m, level=INTERVAL_LEVEL)
+        length = mesh.measure(self._ends_m[0], point_m, INTERVAL_LEVEL)
         short, full = text.distance(length)
         line = {"colors": _RULER_RGB, "thickness": 3, "thickness_units": "screen"}
         lifted = ends + radius_m * unit(click.ray_origin - ends)  # or else a flat surface would half bury it

@@ -81,7 +81,8 @@ class SceneTab:
         self._key.content = text.paragraph(*key) + text.paragraph("" if has_floor(plans[0]) else _NO_FLOOR[kind])
         if kind == _SPACE:
             plans = [space_slice(self._exhibit.scene, outline, plan, height_m) for plan in plans]
-        add, adders = partial(self._client.scene.add_mesh_simple, side="double", cast_shadow=False), []
+        add = partial(self._client.scene.add_mesh_simple, side="double", cast_shadow=False)
+        adders: list[Adder] = []
         for (storey, plan), (state, (rgb, opacity)) in product(enumerate(plans), _LOOKS.items()):
             vertices_m, faces = tiles(plan, state, _FLOOR_LIFT_M if kind == _FLOOR else 0)
             if len(faces):
