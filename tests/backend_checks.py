@@ -9,7 +9,7 @@ from scipy.special import expit
 from depthcast.splat import reference
 from depthcast.splat.awkward import awkward_lesson, relative_error
 from depthcast.splat.layout import objective_of
-from depthcast.splat.training.lesson import USE, VISITS, cloud_of
+from depthcast.splat.training.lesson import AGE, USE, cloud_of
 
 
 def check_images(renderer_class, gaussians, views):
@@ -102,7 +102,7 @@ def check_lesson(learner_class, gaussians, views):
 
     seen = gradients.any(0)
     assert 0 < seen.sum() < len(gaussians)
-    assert np.array_equal(cloud.tallies[VISITS], seen)
+    assert np.array_equal(cloud.tallies[AGE] > 0, seen)
     np.testing.assert_allclose(cloud.tallies[USE], abs(gradients[6]) / expit(-gaussians.opacity_logits), rtol=1e-3)
     steps = -0.002 * np.sign(gradients)
     steps[:3] *= np.sqrt(np.exp(2 * gaussians.log_scales).sum(1) / 2)

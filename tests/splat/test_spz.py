@@ -29,17 +29,17 @@ def some(degree, count=200):
     return replace(gaussians, sh=np.clip(gaussians.sh, -0.9, 0.9)).subset(spatial_order(gaussians.means_m))
 
 
-def angles_deg(a_wxyz, b_wxyz):
-    return np.degrees(2 * np.arccos(np.minimum(np.abs((a_wxyz * b_wxyz).sum(1)), 1)))
+def covariances(gaussians):
+    axes = Rotation.from_quat(gaussians.quats_wxyz[:, [1, 2, 3, 0]]).as_matrix() * np.exp(gaussians.log_scales)[:, None]
+    return axes @ axes.transpose(0, 2, 1)
 
 
 @pytest.mark.parametrize("degree", range(4))
 def test_a_file_holds_its_gaussians_within_the_rounding(tmp_path, degree):
     write_spz(tmp_path / "a.spz", given := some(degree))
     found = read_spz(tmp_path / "a.spz")
-    assert (0.25 * np.exp(np.median(given.log_scales, 1)) > np.abs(found.means_m - given.means_m).T).all()
-    assert angles_deg(found.quats_wxyz, given.quats_wxyz).max() < 8
-    np.testing.assert_allclose(found.log_scales, given.log_scales, atol=0.063)
+    assert np.quantile(np.abs(found.means_m - given.means_m).T / np.exp(np.median(given.log_scales, 1)), 0.99) < 0.13
+    assert max(map(relative_error, covariances(found), covariances(given))) < 0.3
     np.testing.assert_allclose(expit(found.opacity_logits), expit(given.opacity_logits), atol=0.03)
     np.testing.assert_allclose(found.sh, given.sh, atol=0.032)
 

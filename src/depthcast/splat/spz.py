@@ -6,9 +6,11 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 from scipy.special import expit, logit
 
 from depthcast.splat.gaussians import Gaussians, spatial_order
+from depthcast.splat.lift import quats_of
 from depthcast.splat.ply import local_origin_m, tamed
 from depthcast.support.atomic import write_bytes
 from depthcast.support.errors import InputError, LimitError
@@ -20,28 +22,29 @@ _COLOR_SCALE = 0.15
 _MOST_FRACTIONAL_BITS = 16
 _QUAT_STEPS = 511 * 2**0.5
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])  # by the largest of x, y, z and w
+_HALF_TURNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
 
 # Values are rounded more coarsely than the format needs, as far as no picture shows it, so that gzip can shorten them.
 _POSITION_STEP = 0.25  # in the Gaussian's middle σ
-_QUAT_STEP, _SCALE_STEP, _ALPHA_STEP, _SH_STEP = 32, 2, 15, 8
+_QUAT_STEP, _NEEDLE = (32, 64), np.log(3)  # for one that is so much longer than it is wide, and for the others
+_SCALE_STEP, _ALPHA_STEP, _SH_STEP = 3, 15, 8
 
 
 def write_spz(path: str | Path, gaussians: Gaussians, overwrite: bool = False) -> None:
     """Means are stored relative to `local_origin_m`, which the format cannot record. Their order is not kept."""
     gaussians = tamed(gaussians, f"{path} cannot be written")
     gaussians = gaussians.subset(spatial_order(gaussians.means_m))
-    bits, positions = _packed_positions(gaussians)
+    (bits, positions), (log_scales, rotations) = _packed_positions(gaussians), _packed_shapes(gaussians)
     parts = (
         _HEADER.pack(_MAGIC, _VERSION, len(gaussians), round(gaussians.sh.shape[1] ** 0.5) - 1, bits, 0),
         positions.tobytes(),
         _bytes(255 * expit(gaussians.opacity_logits), np.where(gaussians.opacity_logits > -1, _ALPHA_STEP, 4)),
         _bytes(255 * (0.5 + _COLOR_SCALE * gaussians.sh[:, 0])),
-        _bytes(16 * (gaussians.log_scales + 10), _SCALE_STEP),
-        _packed_quats(gaussians.quats_wxyz).tobytes(),
+        _bytes(16 * (log_scales + 10), _SCALE_STEP),
+        rotations.tobytes(),
         _bytes(128 * (gaussians.sh[:, 1:] + 1), _SH_STEP),
     )
-    packer = zlib.compressobj(6, wbits=31, memLevel=9, strategy=zlib.Z_FILTERED)
-    write_bytes(Path(path), b"".join(map(packer.compress, parts)) + packer.flush(), overwrite=overwrite)
+    write_bytes(Path(path), gzip.compress(b"".join(parts), 7, mtime=0), overwrite=overwrite)
 
 
 def _bytes(values: np.ndarray, step: np.ndarray | int = 1) -> bytes:
@@ -52,21 +55,28 @@ def _packed_positions(gaussians: Gaussians) -> tuple[int, np.ndarray]:
     """The fractional bits, and (N, 3, 3) bytes of 24-bit fixed point."""
     means_m = gaussians.means_m - local_origin_m(gaussians.means_m)
     steps_m = _POSITION_STEP * np.exp(np.median(gaussians.log_scales, 1))
-    finest_m = max(np.quantile(np.append(steps_m, 1), 0.02), np.abs(means_m).max(initial=0) / 2**21)
+    finest_m = max(np.quantile(np.append(steps_m, 1), 0.05), np.abs(means_m).max(initial=0) / 2**21)
     bits = int(np.clip(np.ceil(-np.log2(finest_m)), 0, _MOST_FRACTIONAL_BITS))
-    steps = 2 ** np.clip(np.floor(np.log2(steps_m) + bits), 0, 4)[:, None]
+    steps = 2 ** np.clip(np.floor(np.log2(steps_m) + bits), 0, 8)[:, None]
     fixed = np.clip(np.rint(means_m * 2**bits / steps) * steps, -(2**23), 2**23 - 1).astype("<i4")
     return bits, fixed.view(np.uint8).reshape(-1, 3, 4)[..., :3]
 
 
-def _packed_quats(quats_wxyz: np.ndarray) -> np.ndarray:
-    """Which of x, y, z and w is largest, and then a sign and nine bits for each of the others."""
-    quats = quats_wxyz[:, [1, 2, 3, 0]]
-    largest = np.abs(quats).argmax(1)
-    others = np.take_along_axis(quats, _OTHERS[largest], 1) * np.sign(np.take_along_axis(quats, largest[:, None], 1))
-    steps = np.rint(others * _QUAT_STEPS / _QUAT_STEP).astype(int) * _QUAT_STEP
+def _packed_shapes(gaussians: Gaussians) -> tuple[np.ndarray, np.ndarray]:
+    """The log scales in falling order, which makes them more alike, and the rotations that go with that order.
+
+    A rotation is which of x, y, z and w is largest, and then a sign and nine bits for each of the others.
+    """
+    order = np.argsort(-gaussians.log_scales, 1, kind="stable")
+    log_scales = np.take_along_axis(gaussians.log_scales, order, 1)
+    axes = np.take_along_axis(Rotation.from_quat(gaussians.quats_wxyz[:, [1, 2, 3, 0]]).as_matrix(), order[:, None], 2)
+    axes[..., 2] = np.cross(axes[..., 0], axes[..., 1])
+    # Half a turn about an axis changes nothing, and the one that gives the largest trace makes w the largest.
+    axes *= _HALF_TURNS[(np.diagonal(axes, 0, 1, 2) @ _HALF_TURNS.T).argmax(1), None]
+    quats, step = quats_of(axes), np.where(log_scales[:, :1] - log_scales[:, 1:2] > _NEEDLE, *_QUAT_STEP)
+    steps = np.rint(quats[:, 1:] * np.sign(quats[:, :1]) * _QUAT_STEPS / step).astype(int) * step
     fields = (steps < 0) << 9 | np.minimum(np.abs(steps), 511)
-    return (largest << 30 | fields @ [1 << 20, 1 << 10, 1]).astype("<u4")
+    return log_scales, (3 << 30 | fields @ [1 << 20, 1 << 10, 1]).astype("<u4")
 
 
 def read_spz(path: str | Path) -> Gaussians:

@@ -86,9 +86,8 @@ def _descend(cloud: Cloud, rules: np.ndarray, group: int, row: int, gradient: Re
 def _tally(tallies: np.ndarray, group: int, seen: Any, use: Real, pull: Real, z: Real) -> Real:
     """Returns the share of a whole step that each Gaussian takes."""
     index = at(tallies, group, lesson.AGE)
-    age = where(seen, free.aged(load(tallies, index)), load(tallies, index))
-    store(tallies, index, age)
-    add_three(tallies, at(tallies, group, lesson.VISITS), (seen * ONE, seen * use, seen * pull))
+    add_three(tallies, index, kept(seen, (free.ageing(load(tallies, index)), use, pull)))
+    age = load(tallies, index)
     index = at(tallies, group, lesson.NEARNESS)
     store(tallies, index, max(load(tallies, index), seen * (ONE / z)))
     return seen * math.sqrt(age)

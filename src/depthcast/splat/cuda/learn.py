@@ -149,8 +149,8 @@ def _learn(cloud: Any, camera: Reals, warp: Any, rules: Any, splat: Any, sums: A
     v_mean = free.warp_gradient(mean, camera, warp, v_shown, sums[9])
     v_mean = maths.combine(ONE, v_mean, ONE, color_gradient(parameters, index, mean, camera, v_color, v_sh))
 
-    size_m, tallies[lesson.AGE, index] = free.size_of(covariance), free.aged(tallies[lesson.AGE, index])
-    tallies[lesson.VISITS, index] += ONE
+    size_m = free.size_of(covariance)
+    tallies[lesson.AGE, index] += free.ageing(tallies[lesson.AGE, index])
     tallies[lesson.USE, index] += abs(sums[0])
     tallies[lesson.PULL, index] += size_m * math.sqrt(maths.dot(v_shown, v_shown))
     tallies[lesson.NEARNESS, index] = max(tallies[lesson.NEARNESS, index], ONE / z)

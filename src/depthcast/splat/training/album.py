@@ -1,5 +1,6 @@
 """The photos that a splat is trained on: chosen from a capture of any length, and read again when they are needed."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -75,26 +76,29 @@ class Album:
         chosen = _spread(moves, weights, int(np.clip(moves.sum() / _SPACING, _LEAST_PHOTOS, most)))
         self.indices, self.weights = [glances[at].index for at in chosen], weights[chosen] / weights[chosen].max()
         self._pages: OrderedDict[tuple[int, float], Page] = OrderedDict()
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def page(self, number: int, side_px: float = MOST_SIDE_PX) -> Page:
         """With the photo's longer side at most this."""
-        if (page := self._pages.get((number, side_px))) is not None:
-            self._pages.move_to_end((number, side_px))
-            return page
-        whole = self._pages.get((number, MOST_SIDE_PX)) or self._kept(number, MOST_SIDE_PX, self._read(number))
-        if side_px >= max(whole.photo.shape[:2]):
-            return whole
-        camera = _fitted(whole.camera, side_px)
-        return self._kept(number, side_px, replace(whole, camera=camera, photo=_resized(whole.photo, camera)))
-
-    def _kept(self, number: int, side_px: float, page: Page) -> Page:
-        self._pages[number, side_px] = page
-        while sum(each.photo.nbytes + each.depth.nbytes for each in self._pages.values()) > _CACHE_BYTES:
-            self._pages.popitem(last=False)
+        key, whole_key = (number, side_px), (number, MOST_SIDE_PX)
+        if (page := self._pages.get(key)) is None:
+            whole = self._pages.get(whole_key) or self._read(number)
+            camera = _fitted(whole.camera, side_px)
+            page = replace(whole, camera=camera, photo=_resized(whole.photo, camera))
+            with self._lock:
+                self._pages.setdefault(whole_key, whole)
+                self._pages.move_to_end(whole_key, last=False)  # the first to go, unless it is what was asked for
+                self._pages[key] = page
+                self._pages.move_to_end(key)
+                while sum(each.photo.nbytes + each.depth.nbytes for each in self._pages.values()) > _CACHE_BYTES:
+                    self._pages.popitem(last=False)
         return page
+
+    def pages(self, side_px: float) -> list[Page]:
+        return parallel_map(lambda number: self.page(number, side_px), range(len(self)))
 
     def _glance(self, index: int) -> _Glance:
         frame = self._frames[index]

@@ -14,7 +14,7 @@ from depthcast.splat.training.lesson import DRAWN_COLOR, PHOTO_COLOR, WARP_VALUE
 _GRID = (12, 9)  # of the points at which a warp's effect on the image is measured
 _DAMPING = 3e-3  # keeps a motion that the image hardly shows from growing large
 _KEEP1, _KEEP2 = 0.6, 0.9
-_PRIOR = 15  # a step gives up this share of a photo's own warp, for each radian of its size
+_PRIOR, _SHARED_PRIOR = 5, 20  # a warp of the inverse of this, in radians, is pulled back as hard as any photo pulls
 _SHUTTER = 0.5  # a rolling shutter is less likely than an error of the pose
 _SHARED_PACE = 0.1
 _GAIN_PACE, _GAIN_PRIOR, _MOST_GAIN = 0.5, 0.05, 4.0
@@ -49,12 +49,14 @@ class _Descent:
         self._first, self._second, self._age = np.zeros(len(flow)), 0.0, 0.0
         self.amounts = np.zeros(len(flow))
 
-    def step(self, gradient: np.ndarray, size_rad: float) -> None:
+    def step(self, gradient: np.ndarray, size_rad: float, prior: float) -> None:
         gradient = self._mix @ gradient
         self._first += (1 - _KEEP1) * (gradient - self._first)
         self._second += (1 - _KEEP2) * (gradient @ gradient - self._second)
         self._age += (1 - _KEEP2) * (1 - self._age)
         self.amounts -= size_rad * self._mix @ self._first / np.sqrt(self._second / self._age + 1e-30)
+        # In the same measure as the step, or else what the images hardly show would be held least.
+        self.amounts = np.linalg.solve(np.eye(len(gradient)) + size_rad * prior * self._mix, self.amounts)
 
 
 class PhotoFit:
@@ -94,9 +96,8 @@ class PhotoFit:
 
     def step(self, feedback: Feedback, size_rad: float) -> None:
         gradient, own = self._in_world @ feedback.v_warp.ravel(), len(self._own.amounts)
-        self._own.step(gradient[:own], size_rad)
-        self._own.amounts *= 1 - _PRIOR * size_rad
-        self._shared.step(gradient[own:], _SHARED_PACE * size_rad)
+        self._own.step(gradient[:own], size_rad, _PRIOR)
+        self._shared.step(gradient[own:], _SHARED_PACE * size_rad, _SHARED_PRIOR)
         drawn, photo = (feedback.sums[first : first + 3] + 1 for first in (DRAWN_COLOR, PHOTO_COLOR))
         self.gain = np.clip(self.gain ** (1 - _GAIN_PRIOR) * (photo / drawn) ** _GAIN_PACE, 1 / _MOST_GAIN, _MOST_GAIN)
 
@@ -106,7 +107,7 @@ class PhotoFit:
 
 def photo_fits(album: Album, gains: np.ndarray) -> list[PhotoFit]:
     sensors: dict[str | None, _Descent] = {}
-    pages = (album.page(number, SMALL_SIDE_PX) for number in range(len(album)))
+    pages = album.pages(SMALL_SIDE_PX)
     return [PhotoFit(page, album.median_depth_m, gain, sensors) for page, gain in zip(pages, gains, strict=True)]
 
 

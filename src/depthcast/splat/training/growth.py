@@ -4,36 +4,34 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit, logit
 
+from depthcast.splat.gaussians import spatial_order
 from depthcast.splat.layout import LOG_SCALE, LOGIT, MEAN
-from depthcast.splat.training.lesson import NEARNESS, PULL, USE, VISITS, Cloud
+from depthcast.splat.training.lesson import NEARNESS, PULL, USE, Cloud
 
 _LEAST_OPACITY = 0.03
 _LEAST_USE = 0.02  # of the median
-_LEAST_SPLIT_PX = 0.8
-_MOST_SPLIT = 0.6
-_OFFSET = 0.65  # of each half from the middle, in σ. The halves keep the whole's variance.
-_NARROW = 0.9
-_OPACITY_POWER = 0.75
-_SIZE_POWER = 0.0
-
-
-def useful(cloud: Cloud) -> np.ndarray:
-    """Every photo must have had its turn since the tallies were cleared."""
-    use = cloud.tallies[USE]
-    return (cloud.parameters[LOGIT] > logit(_LEAST_OPACITY)) & (use >= _LEAST_USE * np.median(use))
+_USE_KEPT = 0.5  # from round to round, since a round's windows may miss a part of a large photo
+_LEAST_SPLIT_PX, _MOST_SPLIT = 0.8, 0.6  # the longest σ in the nearest photo; the share of those that are longer
+_OFFSET = 0.65  # of each half from the middle, in σ
+_NARROW, _OPACITY_POWER = 0.9, 0.75  # keep the halves together about as wide and as opaque as the whole
 
 
 def grown(cloud: Cloud, count: int, focal_px: float) -> Cloud:
-    """Towards `count` Gaussians, none split much below a pixel of the nearest photo. The tallies are cleared."""
-    kept = np.flatnonzero(useful(cloud))
+    """Towards `count` Gaussians. Every photo must have had its turn since the last round."""
+    use = cloud.tallies[USE]
+    kept = np.flatnonzero((cloud.parameters[LOGIT] > logit(_LEAST_OPACITY)) & (use >= _LEAST_USE * np.median(use)))
+    if not len(kept):
+        return cloud
     longest_px = np.exp(cloud.parameters[LOG_SCALE:LOGIT].max(0)) * cloud.tallies[NEARNESS] * focal_px
     large = kept[longest_px[kept] > _LEAST_SPLIT_PX]
-    order = np.argsort(-cloud.tallies[PULL, large] * longest_px[large] ** _SIZE_POWER, kind="stable")
+    order = np.argsort(-cloud.tallies[PULL, large], kind="stable")
     split = large[order[: np.clip(count - len(kept), 0, int(_MOST_SPLIT * len(large)))]]
-    # Each second half comes right after the first, which keeps neighbours together.
-    sources = np.sort(np.concatenate([kept, split]))
+    # Each second half comes right after the first, and neighbours in space stay together.
+    order = kept[spatial_order(cloud.parameters[MEAN:LOG_SCALE, kept].T)]
+    sources = order.repeat(1 + np.isin(order, split))
     cloud = cloud.subset(sources)
-    cloud.tallies[VISITS:] = 0
+    cloud.tallies[USE] *= _USE_KEPT
+    cloud.tallies[PULL] = 0
     if len(split):
         _halve(cloud, np.flatnonzero(sources[1:] == sources[:-1]))
     return cloud

@@ -9,9 +9,9 @@ from depthcast.geometry.camera import Camera
 from depthcast.splat import layout
 from depthcast.splat.gaussians import Gaussians
 
-# Rows of the tallies: Adam's age; and since they were last cleared, the steps that saw the Gaussian, the sum of what
-# fading it would do to the loss, the same for shifting it by its own size, and the inverse of its least depth.
-AGE, VISITS, USE, PULL, NEARNESS, TALLIES = range(6)
+# Rows of the tallies: Adam's age; the sum over the steps of what fading the Gaussian would do to the loss; the same
+# for shifting it by its own size; and the inverse of its least depth.
+AGE, USE, PULL, NEARNESS, TALLIES = range(5)
 # A target's row. The window's corner in the photo; the factor from each channel's bytes to colour; the background; a
 # 2×3 map from the window's pixels to the depth image's; and the loss's weights for each pixel, with the colour's knee.
 LEFT, TOP, GAIN, BACKGROUND, TO_DEPTH, COLOR_WEIGHT, SSIM_WEIGHT, DEPTH_WEIGHT, KNEE = 0, 1, 2, 5, 8, 14, 15, 16, 17

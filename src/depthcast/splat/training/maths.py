@@ -94,9 +94,9 @@ def size_of(covariance: Reals) -> Real:
 
 
 @shared
-def aged(age: Real) -> Real:
-    """Adam's correction of the second moment. Each Gaussian has its own, since only those in sight take a step."""
-    return _KEEP2 * age + (ONE - _KEEP2)
+def ageing(age: Real) -> Real:
+    """The growth of Adam's bias correction. Each Gaussian has its own, since only those in sight take a step."""
+    return (ONE - _KEEP2) * (ONE - age)
 
 
 @shared

@@ -16,23 +16,23 @@ from depthcast.splat.training.lesson import Lesson, Target, cloud_of, gaussians_
 from depthcast.splat.training.maths import WINDOW
 from depthcast.splat.training.seeds import seeds_of
 
-MAX_GAUSSIANS = 280_000
+MAX_GAUSSIANS = 400_000
 _STEPS, _STEPS_A_PHOTO = 2000, (20, 100)  # by default, and the least and most for each photo
-_SEED_SHARE = 0.5  # of the budget
+_SEED_SHARE = 0.4  # of the budget
 _LEVEL_ENDS = (0.35, 0.7)  # as shares of the steps. The last level is the photos' own size.
 _MOST_WINDOW_PX = 1024
 _ROUNDS, _GROWTH_END = 12, 0.75
 # Each rate's first value, and the share of it that is left at the end. A warp's is in pixels.
 _RATES = {
-    "mean": (0.06, 0.1),
-    "scale": (0.015, 0.2),
-    "logit": (0.05, 0.3),
-    "color": (0.015, 0.15),
-    "sh": (0.002, 0.2),
+    "mean": (0.08, 0.1),
+    "scale": (0.03, 0.15),
+    "logit": (0.1, 0.3),
+    "color": (0.04, 0.1),
+    "sh": (0.005, 0.2),
     "turn": (0.02, 0.2),
     "warp": (1.0, 0.08),
 }
-_COLOR_WEIGHT, _SSIM_WEIGHT, _DEPTH_WEIGHT, _KNEE = 0.8, 0.2, 0.003, 0.03
+_COLOR_WEIGHT, _SSIM_WEIGHT, _DEPTH_WEIGHT, _KNEE = 0.8, 0.1, 0.003, 0.03
 _LOSS_UNIT = 1e5  # keeps the squares of gradients well inside float32
 
 
@@ -92,7 +92,7 @@ class Training:
     def _grow(self, share: float) -> None:
         first, last = self._counts
         cloud = growth.grown(self._learner.cloud(), round(first * (last / first) ** share), self._camera.K[0, 0])
-        self._learner.hold(cloud.subset(spatial_order(cloud.parameters[: layout.LOG_SCALE].T)))
+        self._learner.hold(cloud)
 
     def _side_px(self, share: float) -> float:
         level, own_px = sum(share >= end for end in _LEVEL_ENDS), max(self._camera.width, self._camera.height)
