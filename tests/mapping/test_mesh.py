@@ -5,17 +5,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from analytic import camera_at, card_depth, frame_of, plane_depth, world_rays
+from scipy.spatial.transform import Rotation
 
+import depthcast as dc
+from depthcast.geometry.camera import world_points
 from depthcast.geometry.view import view_of
 from depthcast.mapping import mesh as meshing
 from depthcast.mapping.mesh import mesh_of
+from depthcast.mapping.upright import up_of
 from depthcast.sensing.fitting import fit_noises
+from depthcast.synthetic.capture import GeneratedCapture
+from depthcast.texture.raster import Triangles, rasterised
 
 SIZE = (160, 120)
 
 
 def views_of(depth_of, positions=((0, 0, 0), (0.2, 0, 0), (-0.2, 0.1, 0))):
     return [view_of(frame_of(camera_at(position, size=SIZE), depth_of)) for position in positions]
+
+
+def wall(camera):
+    return plane_depth(camera, (0, 0, 1), 3)
 
 
 def meshed(views, **options):
@@ -72,9 +82,6 @@ def test_no_skirt_joins_a_card_to_the_wall_and_its_shadow_stays_open():
 
 
 def test_what_only_one_view_of_many_saw_is_carved_away():
-    def wall(camera):
-        return plane_depth(camera, (0, 0, 1), 3)
-
     views = views_of(card_depth, [(0, 0, 0)]) + views_of(wall, [(0.01 * step, 0, 0) for step in range(4)])
     assert meshed(views).vertices[:, 2].min() > 2.99
 
@@ -102,6 +109,7 @@ def test_colour_lands_where_it_was_seen_and_spreads_to_what_no_photo_shows():
 
 
 def test_past_the_limit_on_size_the_mesh_is_coarser_and_still_whole(monkeypatch):
+    monkeypatch.setattr(meshing, "simplified_faces", lambda vertices, faces, *_: faces)
     fine = meshed(views_of(plane_depth))
     monkeypatch.setattr(meshing, "_MAX_NODES", 400)
     coarse = meshed(views_of(plane_depth))
@@ -116,3 +124,92 @@ def test_one_measured_pixel_gives_an_empty_mesh(pixel):
     depth_m[pixel] = 2
     mesh = meshed([replace(view, depth_m=depth_m)])
     assert mesh.vertices.shape == mesh.faces.shape == mesh.colors.shape == (0, 3)
+
+
+def wall_with_a_gap(radius_m, beyond_m):
+    def depth_of(camera):
+        on_wall_m = camera.world_from_camera[:3, 3] + world_rays(camera) * wall(camera)[..., None]
+        return np.where(np.linalg.norm(on_wall_m[..., :2], axis=2) < radius_m, beyond_m, wall(camera))
+
+    return depth_of
+
+
+@pytest.mark.parametrize(("radius_m", "beyond_m", "closed"), [(0.2, 0, True), (0.2, 6, False), (0.7, 0, False)])
+def test_a_small_hole_is_closed_with_a_large_error_unless_it_was_seen_through(radius_m, beyond_m, closed):
+    mesh = meshed(views_of(wall_with_a_gap(radius_m, beyond_m), [(0, 0, 0)]))
+    if closed:
+        in_the_hole, elsewhere = (mesh.measure((x, 0, 3), (x + 0.1, 0, 3)).high - 0.1 for x in (0, 1))
+        assert in_the_hole > 3 * elsewhere
+    else:
+        with pytest.raises(dc.DepthcastError, match="not on the mesh"):
+            mesh.measure((0, 0, 3), (1, 0, 3))
+
+
+def test_a_pole_three_pixels_wide_is_kept_from_end_to_end():
+    def pole(camera):
+        near = plane_depth(camera, (0, 0, 1), 2)
+        x_m = camera.world_from_camera[0, 3] + world_rays(camera)[..., 0] * near
+        return np.where(np.abs(x_m - 0.1) < 0.02, near, wall(camera))
+
+    mesh = meshed(views_of(pole, [(x, 0, 0) for x in (-0.5, -0.2, 0, 0.3, 0.6)]))
+    on_pole = (mesh.vertices[mesh.faces, 2] < 2.5).all(axis=1)
+    assert area_m2(mesh, on_pole) > 0.5 * 0.04 * 1.6
+    assert np.ptp(mesh.vertices[mesh.faces[on_pole], 1]) > 1.5
+
+
+def test_simplifying_stays_within_the_error_and_keeps_the_edge_of_a_spot():
+    (view,) = views_of(ball_from_inside, [(0, 0, 0)])
+    spot = np.linalg.norm(world_rays(view.camera)[..., :2], axis=2, keepdims=True) < 0.1
+    mesh = meshed([replace(view, color=np.where(spot, np.float32([1, 0, 0]), view.color))])
+    assert len(mesh.faces) < 0.5 * 2 * SIZE[0] * SIZE[1] / 9
+    middles_m = mesh.vertices[mesh.faces].mean(axis=1)
+    assert np.mean(np.abs(np.linalg.norm(middles_m, axis=1) - 2) < mesh.uncertainty[mesh.faces].mean(axis=1)) > 0.9
+    tinted = mesh.faces[(mesh.colors[mesh.faces, 0] > 0.5).any(axis=1)]
+    assert 0.15 < np.linalg.norm(mesh.vertices[tinted, :2], axis=2).max() < 0.3
+
+
+@pytest.mark.parametrize("sensor", ["lidar", "stereo"])
+def test_a_lengths_interval_holds_the_truth_and_is_not_idle(sensor):
+    room, rng = GeneratedCapture(200, 8, (128, 96), sensor=sensor, layout="room", drift=0), np.random.default_rng(0)
+    mesh, camera = meshed([view_of(frame) for frame in room]), room.camera(4)
+    corners = Triangles.of(mesh.vertices, mesh.faces).projected(camera, slice(None))
+    inverse = rasterised(corners, camera.width, camera.height)[1]
+    ends_m = [world_points(camera, depth) for depth in (1 / np.maximum(inverse, 1e-9), room.truth(camera).depth)]
+    met_m, true_m = np.array(ends_m)[:, inverse > 0][:, rng.choice(np.count_nonzero(inverse), (60, 2))]
+    lengths_m = np.linalg.norm(true_m[:, 0] - true_m[:, 1], axis=1)
+    for level, least, most in (0.9, 0.75, 1), (0.3, 0.1, 0.7):
+        _, low, high = np.array([mesh.measure(*ends, level) for ends in met_m]).T
+        assert least <= np.mean((low <= lengths_m) & (lengths_m <= high)) <= most
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda scene: scene.mesh(faces=1e4), "whole number"),
+        (lambda scene: scene.mesh(crop=[(0, 0, 0), (1, 1, 0)]), "opposite corners"),
+        (lambda scene: scene.mesh().measure((0, 0), (0, 0, 2)), "not a point"),
+        (lambda scene: scene.mesh().measure((0, 0, 2), (0, 0, 2), 90), "between 0 and 1"),
+        (lambda scene: scene.mesh(crop=[(7, 7, 7), (8, 8, 8)]).measure((0, 0, 2), (0, 0, 2)), "not on the mesh"),
+    ],
+)
+def test_bad_arguments_are_explained(call, complaint):
+    with pytest.raises(dc.DepthcastError, match=complaint):
+        call(dc.fit([frame_of(camera_at())], "reproject"))
+
+
+def test_a_pose_a_kilometre_off_leaves_no_ghost():
+    frames = [frame_of(camera_at((0.05 * step, 0, 0))) for step in range(8)]
+    frames[4] = replace(frames[4], camera=camera_at((1000, 0, 0)))
+    assert 1 < dc.fit(frames, "reproject").mesh().vertices[:, 0].max() < 3
+
+
+def test_up_is_as_stated_or_else_what_the_floor_faces_however_the_first_camera_was_held():
+    tilted = Rotation.from_rotvec((0.15, 0, 0.05)).apply((0, -1, 0))
+
+    def floor_and_wall(camera):
+        floor = plane_depth(camera, -tilted, 0.6)
+        return np.minimum(np.where(floor > 0, floor, np.inf), wall(camera))
+
+    views = views_of(floor_and_wall)
+    np.testing.assert_allclose(up_of(views), tilted, atol=0.02)
+    np.testing.assert_allclose(up_of([replace(views[0], up=(0.0, 0.0, 1.0)), *views]), (0, 0, 1))

@@ -36,12 +36,14 @@ from depthcast.support.threads import parallel_map
 
 LEAST_FACES = 100
 _MAX_NODES = 100_000  # of the octree; past it, the whole mesh is made coarser
-_LEAST_PIECE = 20  # vertices
-_FAR = 1.2  # times the typical depth
-_THROUGH_DISPUTE, _FAR_DISPUTE = 2.0, 4.5
-_WIDEST_HOLE = 0.2  # as a share of the depth that it was seen from
+_LEAST_PIECE = 40  # vertices
+_FAR = 1.6  # times the typical depth
+_THROUGH_DISPUTE, _FAR_DISPUTE = 2.5, 4.5
+_WIDEST_HOLE = 0.25  # as a share of the depth that it was seen from
 _PATCH_ERROR = 0.25  # of its width
-_THROUGH_A_PATCH = 1.0
+_THROUGH_A_PATCH = 1.0  # of its support; past it, a patch would close a real opening
+_LEAST_REAL_SPREAD = 3e-4  # as a share of depth
+_SCALE_ERROR, _OF_DISPARITY_ERROR = 0.004, 1.2  # no frame reveals a bias. Sensors that triangulate have the most
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +55,16 @@ class Mesh:
         faces: (F, 3) int32 indices of vertices, anticlockwise from the side that was seen.
         colors: (V, 3) float32 RGB in [0, 1].
         uncertainty: (V,) float32 metres: how far each vertex is expected to lie from the true surface.
-        depth_error: The sensor's typical σ, as a share of depth.
+        scale_error: By what share of itself a length is expected to be off, beyond the errors at its ends.
+        typical_depth: From how many metres the surface was mostly seen.
     """
 
     vertices: np.ndarray
     faces: np.ndarray
     colors: np.ndarray
     uncertainty: np.ndarray
-    depth_error: float = 0.0
+    scale_error: float = 0.0
+    typical_depth: float = 1.0
 
     def measure(self, a: ArrayLike, b: ArrayLike, level: float = 0.9) -> Length:
         """The distance between two points on the mesh, and bounds that hold the true one with probability `level`."""
@@ -123,19 +127,21 @@ def _fused(views: Sequence[View], noises: Noises, box_m: np.ndarray) -> Mesh:
     vertices, faces, leaves = surface_nets(tree, distance_at, seeds)
     vertices_m, sums = origin_m + unit_m * vertices, sums_at(vertices, leaves)
     means = sums / np.maximum(sums[:, [WEIGHT]], np.float32(1e-30))
-    errors_m = _uncertainty_m(means, sums[:, COUNT], unit_m * 2.0 ** tree.levels[leaves])
-    agreed = (sums[:, COUNT] > 0) & (_dispute(means, float(np.median(depths_m))) < 1) & _inside(box_m, vertices_m)
+    noisiness, typical_m = _noisiness(means[sums[:, COUNT] > 2]), float(np.median(depths_m))
+    errors_m = _uncertainty_m(means, sums[:, COUNT], unit_m * 2.0 ** tree.levels[leaves], noisiness)
+    agreed = (sums[:, COUNT] > 0) & (_dispute(means, typical_m) < 1) & _inside(box_m, vertices_m)
     faces = _without_specks(faces[agreed[faces].all(axis=1)], len(vertices))
 
     closing = patches(vertices_m, faces, _WIDEST_HOLE * means[:, DEPTH])
     closing = closing[np.argsort(leaves[closing[:, 1]])]
     seen = sums_at(vertices[closing].mean(axis=1), leaves[closing[:, 1]])
-    closing = closing[seen[:, THROUGH] <= _THROUGH_A_PATCH * seen[:, WEIGHT]]  # the rest are real openings
+    closing = closing[seen[:, THROUGH] <= _THROUGH_A_PATCH * seen[:, WEIGHT]]
     widths_m = 2 * np.sqrt(np.linalg.norm(area_vectors(vertices_m, closing), axis=1, keepdims=True))
     np.maximum.at(errors_m, closing, (_PATCH_ERROR * widths_m).repeat(3, axis=1))
 
-    depth_error = float(np.mean([noises[view.sensor].typical_share for view in views]))
-    mesh = Mesh(vertices_m, faces, _colors(vertices_m, sums), errors_m, depth_error)
+    disparity_error = max(noises[view.sensor].inverse_depth for view in views) * typical_m
+    scale_error = noisiness * float(np.hypot(_SCALE_ERROR, _OF_DISPARITY_ERROR * disparity_error))
+    mesh = Mesh(vertices_m, faces, _colors(vertices_m, sums), errors_m, scale_error, typical_m)
     return _with_faces(mesh, _without_specks(np.r_[faces, closing], len(vertices)))
 
 
@@ -147,7 +153,8 @@ def _with_faces(mesh: Mesh, faces: np.ndarray) -> Mesh:
     """Less the vertices that these do not use."""
     used = np.bincount(faces.ravel(), minlength=len(mesh.vertices)) > 0
     faces = (np.cumsum(used, dtype=np.int32) - 1)[faces]
-    return Mesh(mesh.vertices[used], faces, mesh.colors[used], mesh.uncertainty[used], mesh.depth_error)
+    kept = {name: getattr(mesh, name)[used] for name in ("vertices", "colors", "uncertainty")}
+    return replace(mesh, faces=faces, **kept)
 
 
 def _octree(points_m: np.ndarray, cells_m: np.ndarray) -> tuple[Octree, np.ndarray, np.ndarray, float] | None:
@@ -190,10 +197,16 @@ def _colors(vertices_m: np.ndarray, sums: np.ndarray) -> np.ndarray:
     return colors
 
 
-def _uncertainty_m(means: np.ndarray, counts: np.ndarray, cells_m: np.ndarray) -> np.ndarray:
+def _noisiness(means: np.ndarray) -> float:
+    """1 for a real sensor, which has errors that its frames share. Less where they agree as only a renderer's can."""
+    spread = np.median(np.sqrt(means[:, SQUARED]) / means[:, DEPTH]) if len(means) else np.inf
+    return float(np.clip(spread / _LEAST_REAL_SPREAD, 0.05, 1))
+
+
+def _uncertainty_m(means: np.ndarray, counts: np.ndarray, cells_m: np.ndarray, noisiness: float) -> np.ndarray:
     """The views' spread about the vertex, their own error, which averages out only in part, and the cell's size.
 
     The factors were fitted on generated rooms.
     """
-    own_m2 = means[:, SIGMA] ** 2 * (0.1 + 0.6 / np.maximum(counts, 1))
+    own_m2 = (noisiness * means[:, SIGMA]) ** 2 * (0.1 + 0.6 / np.maximum(counts, 1))
     return np.sqrt(0.7 * means[:, SQUARED] + own_m2 + (0.01 * cells_m) ** 2).astype(np.float32)

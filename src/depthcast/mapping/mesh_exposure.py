@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.sparse import coo_array, csc_array, eye_array
+from scipy.sparse import coo_array, csc_array, diags_array
 from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
@@ -15,7 +15,8 @@ from depthcast.sensing.sight import SUPPORTS, sights
 
 _SAMPLES_A_VIEW, _LEAST_SHARED, _NEIGHBOURS = 800, 12, 16
 _WELL_EXPOSED = 0.04, 0.96
-_PULL_TO_ONE = 0.01  # against a wholly shared view. It lets the exposure differ between places that are far apart
+_MOST_GAIN = 1.5  # either way. A room with a window spans more light than a texture can hold
+_PULL_TO_ONE = 0.1  # of the pull of its neighbours. It lets the exposure differ between places that are far apart
 
 
 def exposure_gains(views: Iterable[View]) -> np.ndarray:
@@ -24,7 +25,7 @@ def exposure_gains(views: Iterable[View]) -> np.ndarray:
     usable = [at for at, view in enumerate(small) if view.color is not None and view.depth_m.any()]
     gains = np.ones((len(small), 3), np.float32)
     if len(usable) > 1:
-        gains[usable] = np.exp(_log_gains([small[at] for at in usable]))
+        gains[usable] = np.exp(_log_gains([small[at] for at in usable])).clip(1 / _MOST_GAIN, _MOST_GAIN)
     return gains
 
 
@@ -45,4 +46,5 @@ def _log_gains(views: list[View]) -> np.ndarray:
             pulls[[at, other]] += np.outer((1, -1), shares[at, rank] * np.median(pairs[1] - pairs[0], axis=0))
     starts = np.arange(len(views)).repeat(neighbours.shape[1])
     links = coo_array((shares.ravel(), (starts, neighbours.ravel())), (len(views), len(views)))
-    return spsolve(csc_array(laplacian(links + links.T) + _PULL_TO_ONE * eye_array(len(views))), pulls)
+    ties, totals = laplacian(links + links.T, return_diag=True)
+    return spsolve(csc_array(ties + diags_array(_PULL_TO_ONE * totals + 1e-9)), pulls)

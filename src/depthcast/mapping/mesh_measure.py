@@ -13,11 +13,11 @@ from depthcast.support.errors import InputError
 if TYPE_CHECKING:
     from depthcast.mapping.mesh import Mesh
 
-# benchmarks/mesh_measure.py fits these. The error is Student's, and its scale has three independent parts:
+# Fitted on generated rooms. The error is Student's. Its scale comes from the mesh's own, and from each end:
 _FREEDOM = 3
-_OF_THE_ENDS = 0.5  # times each end's uncertainty, in any direction
-_ALONG_THE_NORMAL = 0.5  # and as much more as its normal lies along the line
-_OF_THE_LENGTH = 0.3  # times the sensor's error as a share of depth, which also bends and stretches the whole
+_OF_THE_ENDS = 0.52  # times its uncertainty, in any direction
+_ALONG_THE_NORMAL = 0.45  # and as much more as its normal lies along the line
+_A_TYPICAL_DEPTH = 1.4  # and more for each typical depth of the length, as ends far apart share little of their error
 _ON_THE_MESH = 0.02  # how far off a point may lie, as a share of the mesh's size
 
 
@@ -34,16 +34,12 @@ def measured(mesh: "Mesh", a: ArrayLike, b: ArrayLike, level: float) -> Length:
         raise InputError(f"The interval's level is {level!r}. Give a probability between 0 and 1, such as 0.9.")
     ends_m = _checked_point(a), _checked_point(b)
     length_m = float(np.linalg.norm(ends_m[1] - ends_m[0]))
-    parts_m = error_parts_m(mesh, *ends_m) * (_OF_THE_ENDS, _ALONG_THE_NORMAL, _OF_THE_LENGTH)
+    errors_m, normals = map(np.array, zip(*(_surface_at(mesh, end_m) for end_m in ends_m), strict=True))
+    cosines = normals @ (ends_m[1] - ends_m[0]) / (length_m or 1)
+    any_way = np.hypot(_OF_THE_ENDS, _A_TYPICAL_DEPTH * length_m / mesh.typical_depth)
+    parts_m = np.r_[errors_m * np.hypot(any_way, _ALONG_THE_NORMAL * cosines), mesh.scale_error * length_m]
     reach_m = float(stdtrit(_FREEDOM, (1 + level) / 2) * np.linalg.norm(parts_m))
     return Length(length_m, max(length_m - reach_m, 0.0), length_m + reach_m)
-
-
-def error_parts_m(mesh: "Mesh", a_m: np.ndarray, b_m: np.ndarray) -> np.ndarray:
-    errors_m, normals = map(np.array, zip(_surface_at(mesh, a_m), _surface_at(mesh, b_m), strict=True))
-    length_m = np.linalg.norm(b_m - a_m)
-    cosines = normals @ (b_m - a_m) / (length_m or 1)
-    return np.array([np.hypot(*errors_m), np.hypot(*(errors_m * cosines)), mesh.depth_error * length_m])
 
 
 def _surface_at(mesh: "Mesh", point_m: np.ndarray) -> tuple[float, np.ndarray]:
@@ -61,7 +57,7 @@ def _surface_at(mesh: "Mesh", point_m: np.ndarray) -> tuple[float, np.ndarray]:
         raise InputError(f"The point {point_m.round(3).tolist()} is not on the mesh. Give one in the capture's frame.")
     face = gaps_m.argmin()
     shares = points_to_barycentric(offsets_m[faces[[face]]], nearest_m[[face]])[0]
-    error_m = np.hypot(shares @ mesh.uncertainty[faces[face]], gaps_m[face])
+    error_m = np.hypot(np.exp(shares @ np.log(mesh.uncertainty[faces[face]])), gaps_m[face])
     return float(error_m), areas[face] / np.linalg.norm(areas[face])
 
 

@@ -10,13 +10,15 @@ from depthcast.mapping.mesh_topology import across, normal_of
 from depthcast.support.compiling import inlined, kernel
 
 _OF_AN_EDGE = 0.3  # the most that counts of a vertex's error: a thin thing is hardly wider than its error
-_COLOR_TOLERANCE, _LOG_ERROR_TOLERANCE = 0.05, 0.4
+_COLOR_TOLERANCE, _LOG_ERROR_TOLERANCE = 0.04, 0.5
+_OF_A_STEP = 0.25  # what counts of a difference between neighbours
 _OUTLINE_WEIGHT = 2.0
 _LEAST_COSINE = 0.3  # between a face's normals before and after
 _FIRST_COST, _OWN_ERROR_COST, _RECKLESS_COST, _LAST_COST = 2.0**-10, 0.5, 2.0**10, 2.0**60
 # What a vertex stands for: the upper triangle of its quadric, a weight, and sums of its shades, squared and
 # plain. Shades are what else it carries, in units of their tolerances: its log error, and perhaps its colour.
-_WEIGHT, _SQUARES, _SHADES = 10, 11, 12
+# Its contrast with its first neighbours is the least that it costs, or a spot would be drawn out.
+_CONTRAST, _WEIGHT, _SQUARES, _SHADES = 10, 11, 12, 13
 
 
 def simplified_faces(
@@ -59,9 +61,12 @@ def _sums(
                         sums, points, end, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx, _OUTLINE_WEIGHT * weight
                     )
             sums[a, _WEIGHT] += area
+            contrast = 0.0
             for channel in range(shades.shape[1]):
                 sums[a, _SHADES + channel] += area * shades[a, channel]
                 sums[a, _SQUARES] += area * shades[a, channel] ** 2
+                contrast += (_OF_A_STEP * (shades[a, channel] - shades[b, channel])) ** 2
+            sums[a, _CONTRAST] = max(sums[a, _CONTRAST], contrast)
     return sums
 
 
@@ -82,7 +87,7 @@ def _cost(points: np.ndarray, shades: np.ndarray, sums: np.ndarray, vertex: int,
     total = x * (q[0] * x + q[1] * y + q[2] * z + q[3]) + y * (q[4] * y + q[5] * z + q[6]) + z * (q[7] * z + q[8])
     for channel in range(shades.shape[1]):
         total += shades[target, channel] * (q[_WEIGHT] * shades[target, channel] - 2 * q[_SHADES + channel])
-    return (total + q[9] + q[_SQUARES]) / q[_WEIGHT]
+    return max((total + q[9] + q[_SQUARES]) / q[_WEIGHT], q[_CONTRAST])
 
 
 @kernel
@@ -127,7 +132,7 @@ def _sweep(
                     faces[face, corner % 3] = target
             corner = nexts[corner]
         for entry in range(sums.shape[1]):
-            sums[target, entry] += sums[vertex, entry]
+            sums[target, entry] += sums[vertex, entry] * (entry != _CONTRAST)
 
 
 @inlined

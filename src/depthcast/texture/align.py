@@ -8,12 +8,13 @@ import numpy as np
 from depthcast.texture.looks import Look
 
 _FIELD_STEP_PX = 4
-_FLOW_BLUR_PX, _GAIN_BLUR_PX = 6.0, 10.0
+_FLOW_BLUR_PX, _GAIN_BLUR_PX = 10.0, 10.0
 _LEAST_SIDE_PX = 32  # that optical flow can work on
 _FAINT_CORNER = 1e-4  # where there is less to hold on to, the flow comes from the surroundings
 _MOST_FLOW = 0.04  # of the width
 _DARK = 8.0  # added to both sides of a ratio of colours, from 0 to 255
-_ODD_COLOR = 40.0
+_MOST_GAIN = 1.4  # in one round
+_ODD_COLOR = 40.0  # a difference that halves the trust in a place
 
 
 def aligned(look: Look, blend: np.ndarray) -> Look:
@@ -30,9 +31,11 @@ def aligned(look: Look, blend: np.ndarray) -> Look:
     step_px = _smoothed(flow_px * sure[..., None], _FLOW_BLUR_PX) / (_smoothed(sure, _FLOW_BLUR_PX) + 0.02)[..., None]
     look = replace(look, flow_px=look.flow_px + step_px)
 
-    wanted, had = (_smoothed(rgb * shown[..., None], _GAIN_BLUR_PX) for rgb in (blend[..., :3], _corrected(look)))
-    dark = _DARK * (_smoothed(shown, _GAIN_BLUR_PX)[..., None] + 0.01)
-    return replace(look, gain=look.gain * np.clip((wanted + dark) / (had + dark), 0.7, 1.4))
+    own = _corrected(look)
+    sure = (shown * look.quality * _likeness(own, blend[..., :3]) ** 2)[..., None]
+    wanted, had = (_smoothed(rgb * sure, _GAIN_BLUR_PX) for rgb in (blend[..., :3], own))
+    dark = _DARK * (_smoothed(sure, _GAIN_BLUR_PX)[..., None] + 0.01 * look.quality.mean())
+    return replace(look, gain=look.gain * np.clip((wanted + dark) / (had + dark), 1 / _MOST_GAIN, _MOST_GAIN))
 
 
 def judged(look: Look, blend: np.ndarray) -> Look:
@@ -40,8 +43,12 @@ def judged(look: Look, blend: np.ndarray) -> Look:
     shown, own = blend[..., 3] > 0, _corrected(look)
     rest = np.where(shown[..., None], blend[..., :3], own)
     edges = [abs(cv2.Laplacian(_grey(rgb), cv2.CV_32F))[shown].sum() + shown.size for rgb in (own, rest)]
-    oddness = cv2.blur(np.square(cv2.blur(own - rest, (3, 3))).mean(axis=2), (7, 7)) / _ODD_COLOR**2
-    return replace(look, quality=look.quality * np.clip(edges[0] / edges[1], 0.5, 2) / (1 + oddness))
+    return replace(look, quality=look.quality * np.clip(edges[0] / edges[1], 0.5, 2) * _likeness(own, rest))
+
+
+def _likeness(rgb: np.ndarray, other: np.ndarray) -> np.ndarray:
+    squares = cv2.transform(np.square(cv2.blur(rgb - other, (3, 3))), np.full((1, 3), 1 / 3))
+    return 1 / (1 + cv2.blur(squares, (7, 7)) / _ODD_COLOR**2)
 
 
 def _corrected(look: Look) -> np.ndarray:

@@ -140,10 +140,15 @@ def _seeds(
 
 
 def _covered(corners: np.ndarray, width: int, height: int) -> np.ndarray:
-    """The faces that share a texel with an earlier one."""
-    depths = np.linspace(1, 2, len(corners))[:, None, None]
-    first, last = (rasterised(_homogeneous(corners) * depths**sign, width, height)[0] for sign in (1, -1))
-    return np.unique(np.maximum(first, last)[first != last])
+    """Which faces share a texel with an earlier one. They are peeled off from the last."""
+    depths, covered = np.linspace(1, 2, len(corners))[:, None, None], np.zeros(len(corners), bool)
+    corners = _homogeneous(corners)
+    first = rasterised(corners * depths, width, height)[0]
+    while True:
+        last = rasterised(corners / depths * ~covered[:, None, None], width, height)[0]
+        if not len(lowest := last[last > first]):
+            return covered
+        covered[lowest] = True
 
 
 def _shelved(sizes: np.ndarray) -> tuple[np.ndarray, int, int]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from depthcast.support.compiling import inlined, kernel
+from depthcast.support.compiling import inlined, kernel, lean_kernel
 from depthcast.support.threads import on_threads, thread_count
 from depthcast.texture.atlas import Atlas, inverses
-from depthcast.texture.looks import Look
+from depthcast.texture.looks import HIDDEN_UNDER, Look
 from depthcast.texture.raster import Triangles
 
-_HIDDEN = 0.97  # a texel whose inverse depth is under this share of the nearest surface's
 _NEGLIGIBLE = 0.02  # of the weight that a texel has already
 _FLOW, _GAIN, _WEIGHT = 0, 2, 5  # the channels of a guide
 
@@ -60,7 +59,7 @@ def _places(owners: np.ndarray, inverse: np.ndarray, texel_from_pixel: np.ndarra
     return places
 
 
-@kernel
+@lean_kernel
 def _paint(
     faces: np.ndarray,
     thread: int,
@@ -86,7 +85,8 @@ def _paint(
                 if not (nearness > 0 and -0.5 <= u < width - 0.5 and -0.5 <= v < height - 0.5):
                     continue
                 x, y = int(u + 0.5), int(v + 0.5)
-                if guide[y, x, _WEIGHT] <= _NEGLIGIBLE * texels[row, column, 3] or nearness < _HIDDEN * inverse[y, x]:
+                hidden = nearness < HIDDEN_UNDER * inverse[y, x]
+                if hidden or guide[y, x, _WEIGHT] <= _NEGLIGIBLE * texels[row, column, 3]:
                     continue
                 cell = _cell(guide, u, v)
                 weight = _bilinear(guide, cell, _WEIGHT)

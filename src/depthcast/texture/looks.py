@@ -12,14 +12,16 @@ from depthcast.geometry.normals import unit
 from depthcast.geometry.photos import photo_camera
 from depthcast.geometry.sampling import evenly
 from depthcast.geometry.view import DEPTH_JUMP, capped_size
+from depthcast.geometry.warp import landing
 from depthcast.texture.raster import Triangles, rasterised
 
+HIDDEN_UNDER = 0.97  # of the inverse depth of the nearest surface
 _SAME_VIEWPOINT, _CANDIDATES = 0.04, 3  # in `camera_distance`; how many photos from one are tried for the sharpest
 _FAR = 2.0  # times the deepest that a frame measured: other photos show what lies beyond better
 _LEAST_FACING = 0.1
-_OUTLINE_PX, _AT_OUTLINE = 4.0, 0.3  # the mesh's outlines are a little off, so colour there may be of the other side
+_OUTLINE_PX, _AT_OUTLINE = 6.0, 0.25  # the mesh's outlines are a little off, so colour there may be of the other side
 _BORDER, _AT_BORDER = 0.12, 0.15  # of the height. Fading hides where a photo ends
-_CONTRADICTED = 0.1
+_CONTRADICTED = 0.03
 _MOST_CONTRADICTED = 0.7  # of what a frame measured; past it, its pose is wrong
 
 
@@ -45,7 +47,7 @@ class Look:
     camera: Camera
     zoom: float  # the photo's size over this one
     color: np.ndarray  # (H, W, 3) uint8
-    faces: np.ndarray  # those that may be in view
+    faces: np.ndarray  # those in view
     owners: np.ndarray  # (H, W) each pixel's place in `faces`, or -1
     inverse: np.ndarray  # (H, W) the mesh's inverse depth, or 0
     quality: np.ndarray  # (H, W) the photo's pixels to a metre of the surface, less where they are in doubt
@@ -84,6 +86,10 @@ def _look(index: int, frame: Frame, triangles: Triangles, pixels: int) -> Look |
     owners, inverse = rasterised(triangles.projected(camera, faces), camera.width, camera.height)
     if not inverse.any():
         return None
+    shown = np.bincount(owners[owners >= 0], minlength=len(faces)) > 0
+    inside, middles, depth_m = landing(camera, triangles.middles_m[faces])
+    shown[inside] |= depth_m * inverse[middles] * HIDDEN_UNDER < 1  # a small face may cover no pixel
+    faces, owners = faces[shown], np.where(owners < 0, owners, np.cumsum(shown, dtype=np.int32)[owners] - 1)
     normals = (triangles.normals[faces] @ camera.world_from_camera[:3, :3]).astype(np.float32)
     normals = cv2.blur(normals[owners] * (owners >= 0)[..., None], (5, 5))
     facing = np.maximum(-np.einsum("hwi,hwi->hw", unit(normals + 1e-9), unit(pixel_rays(camera))), _LEAST_FACING)

@@ -18,10 +18,11 @@ class Triangles:
     """A mesh's faces in compact groups, so that a camera costs only what lies before it."""
 
     corners_m: np.ndarray  # (F, 3, 3)
+    middles_m: np.ndarray
     normals: np.ndarray
     groups: np.ndarray  # (G, _FACES_A_GROUP) faces; the last repeats some
-    middles_m: np.ndarray
-    radii_m: np.ndarray
+    group_middles_m: np.ndarray
+    group_radii_m: np.ndarray
 
     @staticmethod
     def of(vertices_m: np.ndarray, faces: np.ndarray) -> "Triangles":
@@ -31,7 +32,8 @@ class Triangles:
         points_m = corners_m[groups].reshape(len(groups), -1, 3)
         middles_m = (points_m.min(axis=1) + points_m.max(axis=1)) / 2
         radii_m = np.linalg.norm(points_m - middles_m[:, None], axis=2).max(axis=1)
-        return Triangles(corners_m, unit(area_vectors(vertices_m, faces) + 1e-30), groups, middles_m, radii_m)
+        normals = unit(area_vectors(vertices_m, faces) + 1e-30)
+        return Triangles(corners_m, corners_m.mean(axis=1), normals, groups, middles_m, radii_m)
 
     def before(self, camera: Camera, far_m: float) -> np.ndarray:
         """The faces that may lie in the camera's view, and within this depth."""
@@ -39,9 +41,9 @@ class Triangles:
         rays = (rays - (0.5, 0.5, 0)) @ np.linalg.inv(camera.K).T
         inwards = np.cross(rays, np.roll(rays, -1, axis=0))
         inwards /= np.linalg.norm(inwards, axis=1, keepdims=True)
-        middles_m = (self.middles_m - centre(camera)) @ camera.world_from_camera[:3, :3]
+        middles_m = (self.group_middles_m - centre(camera)) @ camera.world_from_camera[:3, :3]
         inside_m = np.minimum((middles_m @ inwards.T).min(axis=1), far_m - middles_m[:, 2])
-        return np.unique(self.groups[inside_m > -self.radii_m])
+        return np.unique(self.groups[inside_m > -self.group_radii_m])
 
     def projected(self, camera: Camera, faces: np.ndarray) -> np.ndarray:
         """(N, 3, 3): each corner's (column, row, 1) times its depth."""

@@ -22,7 +22,8 @@ from depthcast.texture.raster import Triangles
 Progress = Callable[[str, float], None]
 
 _PIXELS_A_LOOK, _PIXELS_IN_ALL = 320 * 240, 40_000_000
-_ROUNDS = 3
+_COARSE = 0.7  # texels to a pixel of the nearest look
+_ROUNDS = 2
 _JPEG_QUALITY = 90
 # A photo weighs its quality to a power. A low one gives a blend with no seams, and a high one the best photo's detail.
 _SMOOTH, _SHARP = 1.5, 6.0
@@ -51,7 +52,7 @@ def texture_of(mesh: Mesh, photos: Photos, progress: Progress) -> Texture | None
     if not (looks := _levelled(_looks(triangles, photos))):
         return None
     charts = Charts.of(mesh.vertices, mesh.faces, _texels_a_metre(triangles, looks))
-    coarse = Atlas.of(charts, 1 / float(np.median([look.zoom for look in looks])))
+    coarse = Atlas.of(charts, _COARSE / float(np.median([look.zoom for look in looks])))
     typical = np.median([np.median(look.quality[look.owners >= 0]) for look in looks])
 
     def weight(look: Look, power: float) -> np.ndarray:
@@ -97,7 +98,7 @@ def _texels_a_metre(triangles: Triangles, looks: list[Look]) -> np.ndarray:
             np.bincount(owners, None, len(look.faces)), 1
         )
         densities[look.faces] = np.maximum(densities[look.faces], means * look.zoom * look.camera.K[0, 0])
-    middles_m, shown = triangles.corners_m.mean(axis=1), densities > 0
+    middles_m, shown = triangles.middles_m, densities > 0
     densities[~shown] = densities[shown][KDTree(middles_m[shown]).query(middles_m[~shown], eps=1)[1]]
     return densities
 
