@@ -23,7 +23,9 @@ from scipy.spatial.transform import Rotation
 
 import depthcast as dc
 from depthcast.mapping.floor_map import FloorMap
+from depthcast.viewer.exhibit import Exhibit
 from depthcast.viewer.levels import space_slice, tiles
+from depthcast.viewer.orders import Workshop
 from depthcast.viewer.ruler import first_hit
 from depthcast.viewer.text import reading
 
@@ -368,6 +370,14 @@ def test_a_click_passes_through_the_backs_of_faces_as_the_eye_does():
     mesh = SimpleNamespace(vertices=vertices_m, faces=np.array([[0, 1, 2], [5, 4, 3], [9, 10, 11], [6, 7, 8]]))
     np.testing.assert_allclose(first_hit(mesh, np.zeros(3), np.array([0.1, 0, 1])), (0.22, 0, 2.2), atol=1e-12)
     assert first_hit(mesh, np.zeros(3), np.array([1.0, 1, 1])) is None
+
+
+def test_the_first_view_stays_on_this_side_of_a_wall():
+    ahead, back, eye = camera_at(), camera_at(rotvec=(0, np.pi, 0), focal=0.3), SimpleNamespace()
+    frames = [dc.Frame(camera=at, depth=np.full((48, 64), depth_m)) for at, depth_m in ((ahead, 4.0), (back, 0.6))]
+    exhibit = Exhibit(dc.fit(frames), None, None, Workshop(lambda: None))
+    exhibit.place(eye, ahead, behind=True)
+    assert 0.45 * exhibit.stage.depth_m > 0.7 and -0.6 < (eye.position + exhibit.stage.origin_m)[2] < -0.2
 
 
 def test_tiles_cover_each_cell_once_at_its_own_height():

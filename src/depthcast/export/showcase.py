@@ -96,9 +96,9 @@ def mesh_picture(mesh: Mesh, texture: Texture, camera: Camera) -> np.ndarray:
 def _raised(camera: Camera) -> Camera:
     """From further back and above, looking at the floor ahead of this camera."""
     ahead = unit(camera.world_from_camera[:3, 2] * (1, 1, 0))
-    forward, right = unit(ahead - 0.8 * AXES["z"]), np.cross(ahead, AXES["z"])
+    forward, right = unit(ahead - 0.9 * AXES["z"]), np.cross(ahead, AXES["z"])
     pose = pose_of(
-        np.c_[right, np.cross(forward, right), forward], centre(camera) * (1, 1, 0) + 2 * ahead - 4.2 * forward
+        np.c_[right, np.cross(forward, right), forward], centre(camera) * (1, 1, 0) + 2 * ahead - 3.2 * forward
     )
     return replace(resized_camera(camera, 3 * camera.width, 3 * camera.height), world_from_camera=pose)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from depthcast.export.glb import glb_bytes
 from depthcast.export.mesh import textured_mesh
 from depthcast.export.panels import ERROR_COLORS, Scale, depth_scale
 from depthcast.export.splats import frames_to_train_on
+from depthcast.geometry.camera import Camera, centre
+from depthcast.mapping.map import OCCUPIED
 from depthcast.mapping.mesh import Mesh
 from depthcast.methods.splat.method import SplatSettings
 from depthcast.scene.scene import Scene, gaussians_of, views_of
@@ -25,6 +28,7 @@ MESH_ERROR_SCALE = Scale(
 )
 _DEPTH_ROOM = 1.3  # for a query that stands a little nearer or further than the frames did
 _STEPS_A_DRAFT = 200
+_STEP_BACK = np.array([0.38, 0.27, 0.45])  # right, up and back, as shares of the typical depth
 
 
 class Exhibit:
@@ -46,6 +50,17 @@ class Exhibit:
         if usual.low <= own.low and own.high <= usual.high:
             return usual
         return depth_scale(np.array([usual.low, usual.high]), depth_m)
+
+    def place(self, eye: Any, camera: Camera, behind: bool = False) -> None:
+        """Put viser's camera at this one, or behind it and aside, but short of any wall, which a splat would draw."""
+        stage, place_m, forward = self.stage, centre(camera), camera.world_from_camera[:3, 2]
+        target_m = place_m + stage.depth_m * forward
+        if behind:
+            step_m = stage.depth_m * (_STEP_BACK @ np.array([np.cross(forward, stage.up), stage.up, -forward]))
+            way_m = place_m + np.linspace(0, 1, 11)[:, None] * step_m
+            blocked = self.scene.occupancy(way_m[1:], radius=0.1 * float(np.linalg.norm(step_m))) == OCCUPIED
+            place_m = way_m[blocked.argmax() if blocked.any() else -1]
+        eye.position, eye.look_at = place_m - stage.origin_m, target_m - stage.origin_m
 
     def glb(self, mesh: Mesh, texture: Texture | None) -> bytes:
         return glb_bytes(replace(mesh, vertices=mesh.vertices - self.stage.origin_m), texture)

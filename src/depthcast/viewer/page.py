@@ -21,7 +21,7 @@ from depthcast.viewer.scene_tab import SceneTab
 
 _INPUT_RGB = (70, 130, 230)
 # An input camera is a small pyramid with its tip at the lens. Its size is a share of the scene's typical depth.
-_PYRAMID = 0.012 * np.array([[0, 0, 0], [-1, -0.75, 2], [1, -0.75, 2], [1, 0.75, 2], [-1, 0.75, 2]])
+_PYRAMID = 0.009 * np.array([[0, 0, 0], [-1, -0.75, 2], [1, -0.75, 2], [1, 0.75, 2], [-1, 0.75, 2]])
 _PYRAMID_FACES = np.array([[0, 2, 1], [0, 3, 2], [0, 4, 3], [0, 1, 4], [1, 2, 3], [1, 3, 4]])
 _FIELD_OF_VIEW_RAD = np.radians(60)
 
@@ -75,7 +75,7 @@ class Viewer:
         server.scene.configure_environment_map(None)  # the photos hold the light already
         server.scene.configure_default_lights(enabled=False)
         server.scene.add_light_ambient("/light", intensity=np.pi)  # which shows a matte colour as it is
-        exhibit.stage.place(server.initial_camera, exhibit.start, behind=True)
+        exhibit.place(server.initial_camera, exhibit.start, behind=True)
         server.initial_camera.fov = _FIELD_OF_VIEW_RAD
         server.on_client_connect(self._welcome)
         server.on_client_disconnect(lambda client: self._visitors.pop(client.client_id, None))

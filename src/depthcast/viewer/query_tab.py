@@ -58,7 +58,7 @@ class QueryTab:
         """Move the query to an input's camera."""
         if self._follow.value:
             with self._client.atomic():
-                self._stage.place(self._client.camera, camera)
+                self._exhibit.place(self._client.camera, camera)
         pose = self._stage.pose(camera)
         self._handle.wxyz, self._handle.position = pose["wxyz"], pose["position"]
         self._wake()
@@ -120,6 +120,6 @@ class QueryTab:
         if not self._follow.value:
             self._handle.wxyz, self._handle.position = self._client.camera.wxyz, self._client.camera.position
             with self._client.atomic():
-                self._stage.place(self._client.camera, self._camera(), behind=True)
+                self._exhibit.place(self._client.camera, self._camera(), behind=True)
         self._handle.visible = not self._follow.value
         self._wake()

@@ -31,10 +31,3 @@ class Stage:
     def world_from_camera(self, mover: Any) -> np.ndarray:
         """Of one of viser's cameras or nodes."""
         return pose_of(Rotation.from_quat(np.roll(mover.wxyz, -1)).as_matrix(), mover.position + self.origin_m)
-
-    def place(self, eye: Any, camera: Camera, behind: bool = False) -> None:
-        """Put one of viser's cameras at this one, or behind it and far enough aside to see past it."""
-        position, forward = centre(camera) - self.origin_m, camera.world_from_camera[:3, 2]
-        step = 0.38 * np.cross(forward, self.up) + 0.27 * self.up - 0.45 * forward
-        eye.position = position + behind * self.depth_m * step
-        eye.look_at = position + self.depth_m * forward
