@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
+from walks import filmed, hall, motion, standing
 
 import depthcast as dc
+from depthcast.check.capture import check_capture
 from depthcast.check.diagnosis import quick_warnings
 from depthcast.check.picture import plan_axes
 from depthcast.check.quick import capture_warnings
+from depthcast.check.revisits import drift_at
 from depthcast.synthetic.capture import GeneratedCapture
 from depthcast.synthetic.sensors import SENSORS
 
@@ -228,3 +231,13 @@ def test_the_picture_is_not_overwritten_unasked(cli, folder, tmp_path):
 def test_the_plan_is_seen_from_above():
     poses = np.stack([GeneratedCapture(4, 60, layout="object").camera(i).world_from_camera for i in range(0, 60, 6)])
     assert np.cross(*plan_axes(poses).T)[2] > 0.98  # generated rooms have z up
+
+
+def test_odometry_that_comes_back_far_off_is_offered_refining(tmp_path):
+    poses = [motion(rotvec_deg=(0, 0, 11 * k)) @ standing(1.1, 0, 180) for k in range(38)]
+    frames = [reposed(filmed(hall(), pose), motion((0, 0.02 * k, 0)) @ pose) for k, pose in enumerate(poses)]
+    capture = dc.load(write_nerfstudio(frames, tmp_path / "scan"))
+    (finding,) = drift_at(capture, list(range(38)))
+    assert "about 0.6" in finding.message
+    assert not drift_at(capture.with_poses(np.array(poses)), list(range(38)))
+    assert check_capture(capture, {}).cure.options == {"poses": "refined"}

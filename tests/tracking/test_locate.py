@@ -38,3 +38,14 @@ def test_a_frame_that_could_slide_is_refused():
     scene = dc.fit([frame_of(camera_at())], method="reproject")
     with pytest.raises(InputError, match="slide"):
         scene.locate(frame_of(camera_at((0.1, 0, 0))))
+
+
+def test_a_loop_of_locate_and_add_follows_a_stereo_sensor_past_a_person():
+    frames, camera = list(walk(sensor="stereo", length=8)), None
+    scene = dc.fit(frames[:1], method="reproject")
+    for step, frame in enumerate(frames[1:]):
+        depth = frame.depth.copy()
+        depth[:, : 7 * step] = 0.5
+        camera = scene.locate(replace(frame, depth=depth, camera=camera or frames[0].camera))
+        scene.add(replace(frame, camera=camera))
+    assert_near(camera.world_from_camera, frames[-1].camera.world_from_camera, 0.05, 2)

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from analytic import camera_at, plane_depth
-from walks import assert_near, at_pose, from_first, motion, poses_of, walk
+from layouts.nerfstudio import write_nerfstudio
+from walks import assert_near, at_pose, filmed, from_first, hall, motion, poses_of, standing, walk
 
 import depthcast as dc
 from depthcast.tracking.pyramid import working_view
@@ -33,8 +34,10 @@ def bare_wall(count):
 @pytest.mark.parametrize("colorless", [(), (2, 3, 7), range(12)], ids=["colour", "some colour", "depth alone"])
 def test_tracking_finds_the_true_path(colorless):
     frames = [replace(frame, color=None) if k in colorless else frame for k, frame in enumerate(walk(sensor="exact"))]
-    poses = tracked(frames).poses
+    outcome = tracked(frames)
+    poses = outcome.poses
     assert np.array_equal(poses[0], np.eye(4))
+    assert not outcome.registrations
     assert_near(poses, from_first(poses_of(frames)), 0.035, 1)  # a pixel is 2 cm, or 0.5°
 
 
@@ -108,3 +111,15 @@ def test_along_a_bare_wall_the_stored_poses_stand():
     poses = refined(frames, stored).poses
     assert np.ptp(poses[:, 2, 3]) < 0.1 * np.ptp(stored[:, 2, 3])
     assert np.abs(poses - stored)[:, :2, 3].max() < 0.003
+
+
+def unregistered(pose):
+    """As from a Kinect: the photo is that of a shorter lens, 3 cm aside."""
+    return replace(filmed(hall(), pose), color=filmed(hall(), pose @ motion((0.03, 0, 0)), focal_px=80).color)
+
+
+def test_a_colour_camera_that_was_not_stated_is_fitted(tmp_path):
+    frames = [unregistered(standing(0.5 - 0.1 * k, 0.06 * k, 100 + 11 * k)) for k in range(10)]
+    capture = dc.load(write_nerfstudio(frames, tmp_path / "scan"), poses="refined")
+    assert capture[0].color_camera.K[0, 0] == pytest.approx(80, rel=0.02)
+    assert_near(from_first(capture.poses), from_first(poses_of(frames)), 0.02, 0.5)

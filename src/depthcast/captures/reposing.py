@@ -1,6 +1,7 @@
 """A capture with poses that were found from its images."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from depthcast.tracking.trajectory import Outcome, Progress, refine, track
 @dataclass(kw_only=True, eq=False, repr=False)
 class ReposedCapture(Capture):
     outcome: Outcome  # it counts the frames of the whole capture, those with no pose too
+
+    def __getitem__(self, index: Any) -> Any:
+        """A frame whose photo was found not to lie on its depth image gets the fitted colour camera."""
+        frame = super().__getitem__(index)
+        if not isinstance(frame, Frame) or frame.color is None or frame.color_camera is not None:
+            return frame
+        if (registration := self.outcome.registrations.get(frame.sensor)) is None:
+            return frame
+        return replace(frame, color_camera=registration.color_camera(frame.camera, *frame.color.shape[1::-1]))
 
 
 def reposed(capture: Capture, mode: str, progress: Progress | None = None) -> ReposedCapture:
@@ -31,6 +41,11 @@ def reposed(capture: Capture, mode: str, progress: Progress | None = None) -> Re
             "their view in common, and more to see than bare planes. Check the intrinsics, or pass --trajectory."
         )
     warnings = []
+    if outcome.registrations:
+        warnings.append(
+            "The photos do not lie on the depth images, so a colour camera was fitted. If the sensor's maker gives "
+            "its calibration, register the photos by that instead."
+        )
     if outcome.parts > 1:
         warnings.append(
             f"Tracking broke into {outcome.parts} parts that share no recognisable view, and only the largest has "

@@ -16,7 +16,8 @@ from depthcast.check.model import Reading, Sample
 from depthcast.check.noise import codes_among
 from depthcast.check.options import as_flags, mending_options
 from depthcast.check.report import Cure, Report
-from depthcast.check.sampling import Depths, read_depths, runs_of, sample_of, with_revisits
+from depthcast.check.revisits import drift_at
+from depthcast.check.sampling import Depths, read_depths, revisits_of, runs_of, sample_of
 from depthcast.check.standing import standing_of
 from depthcast.check.verdict import judge, judge_one
 from depthcast.geometry.sampling import evenly
@@ -53,7 +54,9 @@ def _examined(
     whole: Collection[int] = (),
     on_share: Callable[[float], None] | None = None,
 ) -> tuple[Report, Proposal]:
-    indices = with_revisits(capture, runs_of(capture, _RUNS, _RUN_LENGTH), _REVISITS)
+    runs = runs_of(capture, _RUNS, _RUN_LENGTH)
+    revisits = revisits_of(capture, evenly(np.array(runs, int), _REVISITS))
+    indices = sorted({*runs, *(index for _, index in revisits)})
     depths = read_depths(capture, indices, whole, on_share)
     found, options = _reading_findings(capture, depths), {}
     if depths.filled and (codes_m := codes_among(list(depths.filled.values()))):
@@ -74,6 +77,8 @@ def _examined(
     unit = capture.conventions["depth_unit"]
     judgement = judge(sample, unit, sweeps and sample.has_stored_poses) if len(filled) > 1 else judge_one(sample, unit)
     report = replace(report, findings=found + judgement.findings, standing=judgement.standing)
+    if report.verdict != "failed" and judgement.reading is None:
+        report = replace(report, findings=report.findings + drift_at(capture, runs))
     if report.verdict != "failed" or judgement.reading is None:
         report = replace(report, findings=report.findings + _frame_findings(report))
     if judgement.reading is None:

@@ -9,7 +9,6 @@ from depthcast.captures.capture import Capture
 from depthcast.check.agreement import Thumbnail, thumbnail
 from depthcast.check.model import Reading, Sample
 from depthcast.geometry.rigid import turn_rad
-from depthcast.geometry.sampling import evenly
 from depthcast.support.errors import DepthcastError
 
 _TURN_RAD = np.radians(6)  # between the frames of a run: enough to show a fault, and little enough to overlap
@@ -42,18 +41,18 @@ def runs_of(capture: Capture, count: int, length: int) -> list[int]:
     return usable[np.unique(starts[:, None] + stride * np.arange(length))].tolist()
 
 
-def with_revisits(capture: Capture, indices: list[int], count: int) -> list[int]:
-    """Also, for some of them, the frame from another part of the capture whose view is most alike. These show drift."""
+def revisits_of(capture: Capture, indices: list[int]) -> list[tuple[int, int]]:
+    """Frames, each with the one from another part of the capture whose view is most alike. The likest come first."""
     usable, revisits = np.flatnonzero(capture.has_depth), []
     poses = capture.poses[usable]
     extent = max(np.ptp(poses[:, :3, 3], axis=0).max(), 1e-9) if len(poses) else 1
-    for index in evenly(np.array(indices, int), count):
+    for index in indices:
         pose = capture.poses[index]
         unlike = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) / extent - poses[:, :3, 2] @ pose[:3, 2]
         unlike[np.abs(usable - index) < len(capture) / 4] = np.inf
         if unlike.min() < -0.5:
-            revisits.append(int(usable[unlike.argmin()]))
-    return sorted({*indices, *revisits})
+            revisits.append((unlike.min(), index, int(usable[unlike.argmin()])))
+    return [(index, other) for _, index, other in sorted(revisits)]
 
 
 def read_depths(

@@ -9,6 +9,7 @@ from depthcast.geometry.rigid import adjoint, invert_pose, pose_of_twist, separa
 from depthcast.sensing.sight import SEES_THROUGH, SIGMAS, SUPPORTS, sights
 from depthcast.support.vector import LANES
 from depthcast.tracking import residuals as rows
+from depthcast.tracking.blocks import CAMERA_UNKNOWNS, camera_rows
 from depthcast.tracking.pyramid import Level, Pyramid
 
 # In scene depths and radians: poses nearer than this are one solution, and a pose less sure than this is none.
@@ -16,7 +17,9 @@ SAME_POSE, MOST_SLACK = 0.05, 0.05
 MOST_CONFLICT = 0.15  # leaves room for something that moved
 _ITERATIONS = 12
 _CONVERGED_PX = 0.06
-_LEAST_NOISE = 0.1
+_LEAST_NOISE = np.array([0.1, 2])  # of each term. Faint contrast is often gloss or shading, however well it repeats
+# A sensor errs in depth over whole patches, so those residuals are worth less than their spread suggests.
+_DEPTH_SAY = 0.35
 _DISTORTION = 0.02  # as a share of depth: a sensor's smooth bias, which no roughness shows
 # Errors are shared among neighbouring pixels, so a whole image counts as this many measurements.
 _INDEPENDENT_POINTS = 100
@@ -39,6 +42,7 @@ class Match:
     conflict: float  # of those and the ones that the other view sees through, the share of the second kind
     correlation: float | None  # of contrast, where both views have some
     agreement: float  # from 0 to 1: how closely depth and contrast coincide where the views overlap
+    depth_agreement: float  # the same, of depth alone
 
     @property
     def slack(self) -> float:
@@ -97,11 +101,11 @@ class Pair:
         for level in range(self.coarsest if coarsest is None else min(coarsest, self.coarsest), finest - 1, -1):
             for _ in range(_ITERATIONS):
                 products = _products(self._both_ways(pose, level, noise), rows.MEAN_JACOBIAN)
-                total = products.sum(0)
+                total = _DEPTH_SAY * products[rows.DEPTH] + products[1:].sum(0)
                 step = -np.linalg.solve(total[:6, :6] + self._damping, total[:6, rows.RESIDUAL])
                 pose = pose_of_twist(step) @ pose
                 spread = products[:, rows.RESIDUAL, rows.RESIDUAL] / (products[:, rows.COUNTED, rows.COUNTED] + 1)
-                noise[: self._terms] = np.maximum(noise[: self._terms] * spread, _LEAST_NOISE)
+                noise[: self._terms] = np.maximum(noise[: self._terms] * spread, _LEAST_NOISE[: self._terms])
                 if np.abs(step / self._units).max() * self._levels[level][1].lens[0] < _CONVERGED_PX:
                     break
         return pose
@@ -122,6 +126,7 @@ class Pair:
         near, through = sight == SUPPORTS, sight == SEES_THROUGH
         judged = max(near.sum() + through.sum(), 1)
         closeness = near / (1 + (error / (2 * sigma)) ** 2)
+        depth_agreement = float(closeness.sum() / judged)
         ignored, correlation = sum(tables[rows.DEPTH, rows.IGNORED].sum() for tables, _ in both), None
         if self._terms == 2:
             _, error, sigma, source, target = table[rows.CONTRAST]
@@ -140,7 +145,22 @@ class Pair:
             conflict=float(1 - near.sum() / judged),
             correlation=correlation,
             agreement=float(closeness.sum() / judged),
+            depth_agreement=depth_agreement,
         )
+
+    def color_camera_system(self, pose: np.ndarray, level: int) -> np.ndarray:
+        """The normal equations of the colour camera, with the residual last, where the pose is free to follow it."""
+        level = min(level, self.coarsest)
+        total = np.zeros((7 + CAMERA_UNKNOWNS,) * 2)
+        both = self._both_ways(pose, level, np.ones(2, np.float32))
+        for (tables, to_target), source, way in zip(both, self._levels[level], (pose, invert_pose(pose)), strict=True):
+            mean = tables[:, rows.MEAN_JACOBIAN : rows.RESIDUAL]
+            camera = camera_rows(mean[rows.CONTRAST, :3], source.points[:3], way)
+            blocks = to_target[:6, :6].T @ mean, np.stack([0 * camera, camera]), tables[:, [rows.RESIDUAL]]
+            jacobians = np.concatenate(blocks, 1)
+            total += (jacobians @ jacobians.swapaxes(1, 2)).sum(0)
+        system = total[6:, 6:] - total[6:, :6] @ np.linalg.solve(total[:6, :6] + self._damping, total[:6, 6:])
+        return system * _INDEPENDENT_POINTS / max(sum(tables.shape[2] for tables, _ in both), 1)
 
     def _both_ways(self, pose: np.ndarray, level: int, noise: np.ndarray) -> _Warps:
         source, target = self._levels[level]

@@ -42,6 +42,12 @@ def unit_descriptors(descriptors: np.ndarray) -> np.ndarray:
     return np.sqrt(descriptors / np.maximum(descriptors.sum(1, keepdims=True, dtype=np.float32), 1))
 
 
+def likeness(a: Features, b: Features) -> float:
+    """How close the closest quarter of one view's keypoints come to any of the other's."""
+    closest = (unit_descriptors(a.descriptors) @ unit_descriptors(b.descriptors).T).max(1, initial=0)
+    return float(np.sort(closest)[-(len(closest) // 4 + 1) :].sum())
+
+
 class Proposal(NamedTuple):
     pose: np.ndarray  # target_from_source
     inliers: int

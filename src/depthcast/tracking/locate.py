@@ -13,9 +13,10 @@ from depthcast.geometry.rigid import invert_pose, pose_of_twist, separation, twi
 from depthcast.geometry.view import View
 from depthcast.support.errors import InputError
 from depthcast.tracking.align import MOST_CONFLICT, MOST_SLACK, SAME_POSE, Pair, slack_of
-from depthcast.tracking.features import Features, proposals
+from depthcast.tracking.features import Features, likeness, proposals
 from depthcast.tracking.keyframes import shared_view, some_points
 from depthcast.tracking.loops import FEWEST_INLIERS
+from depthcast.tracking.movers import confirmed_among_movers
 from depthcast.tracking.pyramid import Pyramid, image_of, pyramid_of, working_view
 from depthcast.tracking.search import search
 
@@ -58,8 +59,12 @@ def _overlapping(views: Sequence[View], pyramid: Pyramid, pose: np.ndarray) -> l
 def _near_guess(views: Sequence[View], pyramid: Pyramid) -> np.ndarray | None:
     guess = pyramid.camera.world_from_camera
     for view_pose, other in _overlapping(views, pyramid, guess)[:2]:
-        match = search(pyramid, other, invert_pose(view_pose) @ guess)
-        if match is not None and match.convincing:
+        relative = invert_pose(view_pose) @ guess
+        if (fit := confirmed_among_movers(pyramid, other, relative)) and fit.suffices:
+            return view_pose @ fit.match.pose
+        # A noisy sensor seldom convinces. Near the guess a firm match will do, as it does in tracking.
+        match = search(pyramid, other, relative)
+        if match and (match.convincing or separation(match.pose, relative, match.scale_m) < 2 * SAME_POSE):
             return view_pose @ match.pose
     return None
 
@@ -69,7 +74,8 @@ def _by_looks(views: Sequence[View], pyramid: Pyramid) -> np.ndarray | None:
     for view in views:
         if view not in _features and (other := pyramid_of(image_of(view))) is not None:
             _features[view] = other.features
-    proposed = [(p, view) for view in views if view in _features for p in proposals(pyramid.features, _features[view])]
+    alike = sorted((v for v in views if v in _features), key=lambda view: -likeness(pyramid.features, _features[view]))
+    proposed = [(each, view) for view in alike[: 2 * _VIEWS] for each in proposals(pyramid.features, _features[view])]
     poses = []
     for (pose, inliers), view in sorted(proposed, key=lambda each: -each[0].inliers)[:_VIEWS]:
         if inliers >= FEWEST_INLIERS and (other := _pyramid(view)) is not None:
@@ -84,13 +90,13 @@ def _settled(views: Sequence[View], pyramid: Pyramid, pose: np.ndarray) -> np.nd
     """The mean of what the nearest views say, each weighted by what it constrains. None if most of them object."""
     information, pull, votes = np.zeros((6, 6)), np.zeros(6), 0
     for view_pose, other in _overlapping(views, pyramid, pose):
-        pair, guess = Pair(other, pyramid), invert_pose(pose) @ view_pose
-        if match := pair.confirmed(guess):
-            information += match.information
-            pull += match.information @ twist_of(match.pose @ invert_pose(guess))
+        guess = invert_pose(pose) @ view_pose
+        if fit := confirmed_among_movers(other, pyramid, guess):
+            information += fit.match.information
+            pull += fit.match.information @ twist_of(fit.match.pose @ invert_pose(guess))
             votes += 1
         else:
-            votes -= pair.match(guess).conflict > MOST_CONFLICT
+            votes -= Pair(other, pyramid).match(guess).conflict > MOST_CONFLICT
     if votes < 0 or slack_of(information, pyramid.scale_m) > MOST_SLACK:
         return None
     return pose @ invert_pose(pose_of_twist(np.linalg.solve(information, pull)))

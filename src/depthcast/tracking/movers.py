@@ -30,10 +30,14 @@ class Fit(NamedTuple):
     match: Match
 
     @property
+    def is_crowded(self) -> bool:
+        ignored = self.source.image.ignored
+        return ignored is not None and ignored.mean() > _CROWDED
+
+    @property
     def suffices(self) -> bool:
         """To look no further. Among movers a firm match does, as a search would be drawn to follow them."""
-        ignored = self.source.image.ignored
-        return self.match.convincing or (self.match.firm and ignored is not None and ignored.mean() > _CROWDED)
+        return self.match.convincing or (self.match.firm and self.is_crowded)
 
 
 def confirmed_among_movers(source: Pyramid, target: Pyramid, guess: np.ndarray) -> Fit | None:

@@ -13,6 +13,8 @@ from depthcast.tracking.loops import Arrival, Loops
 from depthcast.tracking.odometry import Odometry
 from depthcast.tracking.pyramid import Pyramid, image_of, pyramid_of
 
+Mode = Literal["tracked", "refined"]
+
 # A keyframe's loops take effect this many frames after it, however soon they are ready. So timing changes no result.
 _LAG_FRAMES = 16
 _FALSE_START_FRAMES = 30  # a world of fewer frames is given up for a part that grows several times as long
@@ -34,9 +36,9 @@ class Tracker:
         revision: Grows whenever earlier frames have moved, or have gained or lost their pose.
     """
 
-    def __init__(self, mode: Literal["tracked", "refined"], known: Iterable[View] = ()) -> None:
+    def __init__(self, mode: Mode, known: Iterable[View] = ()) -> None:
         self.mode, self.revision = mode, 0
-        self.odometry, self.loops = Odometry(self._add_keyframe), Loops()
+        self.odometry, self.loops = Odometry(self._add_keyframe, lambda *ends: self.layout.relative(*ends)), Loops()
         for view in known:
             if pyramid := pyramid_of(image_of(view)):
                 self.loops.add_known(pyramid)
@@ -48,11 +50,7 @@ class Tracker:
     def add(self, number: int, view: View) -> np.ndarray | None:
         """The view's world_from_camera, or None if the camera is lost. Each frame needs a number of its own."""
         self._frames += 1
-        pyramid = pyramid_of(image_of(view))
-        if self.mode == "refined":
-            self.odometry.refine(number, pyramid, view.sensor, view.camera.world_from_camera)
-        elif pyramid is not None:
-            self.odometry.track(number, pyramid, view.sensor)
+        (self.odometry.refine if self.mode == "refined" else self.odometry.track)(number, view)
         self._take_loops(self._frames)
         if (place := self.odometry.places.get(number)) is None:
             return None
@@ -90,8 +88,8 @@ class Tracker:
     def _add_keyframe(self, pyramid: Pyramid | None, stored: np.ndarray | None, ties: list[Edge]) -> int:
         index = len(self.layout.parts)
         arrival = Arrival(pyramid, stored, [tie._replace(source=index) for tie in ties], self._world)
+        self.revision += len({self.layout.parts[tie.target] for tie in ties}) > 1
         self.layout = arrival.added_to(self.layout)
-        self.revision += len(ties) > 1
         self._pending.append(
             _Pending(self._frames + _LAG_FRAMES, arrival, self._worker.submit(self.loops.add, arrival))
         )
