@@ -1,10 +1,9 @@
-"""Track one lap of a generated ring of rooms: does the loop close, and how do time and memory grow?
+"""Stream one lap of a generated ring of rooms with no poses: does the loop close live, and at what cost?
 
     python benchmarks/long_loop.py [--frames 5000] [--width 128] [--sensor structured-light] [--keep FOLDER]
 
-The ring has a room for each 250 frames, and one of a quarter the frames is tracked for comparison. Each is written as
-a folder with no poses, and opened in a new process. Exits with 1 if the loop stays open, a frame of the long lap takes
-over 1.5 times as long as one of the short lap, or memory passes 2 GB.
+The ring has a room for each 250 frames. It is written as a folder, which a new process feeds to `depthcast.stream` as
+fast as that takes it. Exits with 1 if the loop stays open, a call takes over half a second, or memory passes 2 GB.
 """
 
 import argparse
@@ -29,10 +28,18 @@ LAPS = 1.03
 LEVEL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])  # a camera that looks along +x
 TIMED = """
 import resource, sys, time, numpy, depthcast
-start = time.process_time()
-capture = depthcast.load(sys.argv[1], poses="tracked")
+capture = depthcast.load(sys.argv[1], trajectory=sys.argv[2])
+for frames in (capture[:40], capture):  # the first run compiles
+    scene, answers, seconds = depthcast.stream(poses="tracked"), [], []
+    for frame in frames:
+        start = time.perf_counter()
+        camera = scene.add(frame)
+        seconds.append(time.perf_counter() - start)
+        answers.append(numpy.full((4, 4), numpy.nan) if camera is None else camera.world_from_camera)
+path = scene.trajectory()
 numpy.savez(
-    sys.argv[2], poses=capture.outcome.poses, odometry=capture.outcome.start, seconds=time.process_time() - start,
+    sys.argv[3], poses=[path.get(name, numpy.full((4, 4), numpy.nan)) for name in capture.names], answers=answers,
+    seconds=seconds,
     peak_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3),
 )
 """
@@ -93,24 +100,26 @@ def write_lap(folder, frames, width, sensor_name):
 def measure(root, frames, width, sensor):
     folder = root / f"{frames}-{width}-{sensor}"
     truth = write_lap(folder, frames, width, sensor)
-    subprocess.run([sys.executable, "-c", TIMED, folder, root / "result.npz"], check=True)
+    unposed = root / "unposed.txt"
+    unposed.write_text("".join(f"{index} 0 0 0 0 0 0 1\n" for index in range(frames)))
+    subprocess.run([sys.executable, "-c", TIMED, folder, unposed, root / "result.npz"], check=True)
     result, again = np.load(root / "result.npz"), round((frames - 1) / LAPS)
     posed = np.isfinite(result["poses"][:, 0, 0])
 
-    def gap_m(poses):
-        """The error in where the camera is after one lap, as seen from where it began."""
-        return np.linalg.norm((invert_pose(poses[0]) @ poses[again] - invert_pose(truth[0]) @ truth[again])[:3, 3])
+    def gap_m(poses, at):
+        """The error in where the camera is, as seen from where it began."""
+        return np.linalg.norm((invert_pose(poses[0]) @ poses[at] - invert_pose(truth[0]) @ truth[at])[:3, 3])
 
     ours, true = (poses[posed, :3, 3] - poses[posed, :3, 3].mean(0) for poses in (result["poses"], truth))
     ate_m = Rotation.align_vectors(true, ours)[1] / np.sqrt(posed.sum())
-    ms, peak_mb = 1000 * result["seconds"] / frames, float(result["peak_mb"])
+    seconds, peak_mb, closed_m = result["seconds"], float(result["peak_mb"]), gap_m(result["poses"], again)
     print(
         f"{frames:,} frames: {posed.mean():.1%} posed, ATE {100 * ate_m:.1f} cm; the loop's gap is "
-        f"{100 * gap_m(result['odometry']):.1f} cm by odometry and {100 * gap_m(result['poses']):.1f} cm closed; "
-        f"{ms:.1f} CPU ms a frame; {peak_mb:.0f} MB",
-        flush=True,
+        f"{100 * gap_m(result['answers'], again - FRAMES_A_ROOM):.1f} cm a room before its end, and "
+        f"{100 * closed_m:.1f} cm once closed; a call takes {1000 * np.median(seconds):.1f} ms, and "
+        f"{1000 * seconds.max():.0f} ms at most; {peak_mb:.0f} MB"
     )
-    return gap_m(result["poses"]), ms, peak_mb
+    return closed_m < 0.05 and seconds.max() <= 0.5 and peak_mb < 2000
 
 
 def main():
@@ -121,10 +130,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="Keep the generated captures here, and use those it holds.")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        root = args.keep or Path(scratch)
-        _, short_ms, _ = measure(root, args.frames // 4, args.width, args.sensor)
-        gap_m, ms, peak_mb = measure(root, args.frames, args.width, args.sensor)
-    sys.exit(0 if gap_m < 0.05 and ms <= 1.5 * short_ms and peak_mb < 2000 else 1)
+        sys.exit(0 if measure(args.keep or Path(scratch), args.frames, args.width, args.sensor) else 1)
 
 
 if __name__ == "__main__":

@@ -234,7 +234,8 @@ def test_the_plan_is_seen_from_above():
 
 
 def test_odometry_that_comes_back_far_off_is_offered_refining(tmp_path):
-    poses = [motion(rotvec_deg=(0, 0, 11 * k)) @ standing(1.1, 0, 180) for k in range(38)]
+    angles = np.radians(11 * np.arange(38))
+    poses = [standing(1.6 * np.cos(at), 0.8 * np.sin(at), np.degrees(at) + 180 + 15 * np.sin(3 * at)) for at in angles]
     frames = [reposed(filmed(hall(), pose), motion((0, 0.02 * k, 0)) @ pose) for k, pose in enumerate(poses)]
     capture = dc.load(write_nerfstudio(frames, tmp_path / "scan"))
     (finding,) = drift_at(capture, list(range(38)))
