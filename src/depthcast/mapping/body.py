@@ -20,7 +20,7 @@ from depthcast.support.compiling import lean_kernel
 
 _PIXELS = 96 * 64
 _REACH_M, _WAY_M = 1.0, 1.0  # a body is this near, and a frame serves for comparison over so long a way
-_VOTES, _LEAST_PATCH = 3, 0.002
+_VOTES, _LEAST_PATCH, _SMOOTH = 3, 0.002, 1.15
 _LEAST_SLACK = 0.04  # of the depth, since a body shakes
 _LEAST_CHANGED = 0.1  # of the image. With less, the wheels may be spinning against an obstacle
 # Planes: the earlier frame's depth; the votes of each of its pixels, or -1 once it has moved; the body's depth, or 0.
@@ -49,13 +49,11 @@ class Body:
         """Returns whether more of the body was found."""
         (camera, depth_m), planes, share = _small(view), self.planes, self.share
         slack = max(float(noise.slack_m(_REACH_M, _REACH_M)) / _REACH_M, _LEAST_SLACK)
-        gaps = np.abs(depth_m - planes[EARLIER])[(depth_m > 0) & (planes[EARLIER] > 0)]
-        if np.count_nonzero(gaps > slack * noise.typical_m) > _LEAST_CHANGED * len(gaps):
+        gaps_m, both = np.abs(depth_m - planes[EARLIER]), (depth_m > 0) & (planes[EARLIER] > 0)
+        if np.count_nonzero(both & (gaps_m > slack * depth_m)) > _LEAST_CHANGED * np.count_nonzero(both):
             _vote(planes, depth_m, pixel_transfer(self.camera, camera), pixel_transfer(camera, self.camera), slack)
-            if np.count_nonzero(found := planes[VOTES] >= _VOTES) > _LEAST_PATCH * found.size:
-                found = (
-                    cv2.morphologyEx(found.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)).view(bool) & found
-                )
+            if np.count_nonzero(proven := planes[VOTES] >= _VOTES) > _LEAST_PATCH * proven.size:
+                found = _whole(proven, planes[EARLIER] * ((planes[VOTES] >= 0) & (gaps_m < slack * planes[EARLIER])))
                 planes[BODY][found] = planes[EARLIER][found]
         if separation(camera.world_from_camera, self.camera.world_from_camera, _WAY_M) > 1:
             self.camera, planes[EARLIER], planes[VOTES] = camera, depth_m, 0
@@ -72,6 +70,15 @@ class Body:
         size = view.camera.width, view.camera.height
         low_m, high_m = (cv2.resize(each, size, interpolation=cv2.INTER_NEAREST_EXACT) for each in self.bounds_m())
         return replace(view, depth_m=view.depth_m * ((view.depth_m < low_m) | (view.depth_m > high_m)))
+
+
+def _whole(proven: np.ndarray, steady_m: np.ndarray) -> np.ndarray:
+    """With the steady pixels that go on from those without a jump. No other frame may have had them in sight."""
+    proven = cv2.morphologyEx(proven.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)).view(bool) & proven
+    joins = (steady_m > 0) & (steady_m <= np.max(steady_m * proven)) & (steady_m < _SMOOTH * least_near(steady_m, 1))
+    parts = cv2.connectedComponents(joins.view(np.uint8), connectivity=4)[1]
+    whole: np.ndarray = proven | joins & np.isin(parts, parts[proven], kind="table")
+    return whole
 
 
 def _small(view: View) -> tuple[Camera, np.ndarray]:

@@ -166,7 +166,7 @@ def _storey(scene: Upright, floor: Floor, robot: Robot) -> FloorMap:
         return found
 
     # Nothing under a measured floor counts, since a polished one mirrors the room.
-    measured = grid.marked(points_m[np.abs(above_m) <= slack_m])
+    measured = grid.marked(points_m[(above_m <= slack_m) & (above_m > -_MOST_ERROR_M)])
     firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.lift_m / _LIFT_CELLS
     drops = grid.marked(points_m[scene.is_tread & (above_m < -slack_m) & (above_m > -1)]) & ~firm
     drops |= air(grid.grown(firm, _STRIDE_M) & ~firm, below_m, below_m)

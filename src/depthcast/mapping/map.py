@@ -18,7 +18,7 @@ from depthcast.geometry.warp import landing
 from depthcast.mapping.air import Air
 from depthcast.mapping.cubes import keys_of
 from depthcast.mapping.nearest import nearest_places
-from depthcast.mapping.readings import CLEAR, DEPTH, SIGMA, Readings
+from depthcast.mapping.readings import CLEAR, DEPTH, SIGMA, THROUGH, Readings
 from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, RADIUS, RANGE, VARIANCE, Surface, Z
 from depthcast.sensing.sight import SIGMAS
 
@@ -59,7 +59,7 @@ class Map:
         """Returns the share of the image in which something has arrived or left."""
         camera, planes, pose = readings.camera, readings.planes, self._pose(readings.camera.world_from_camera)
         submap = self._submap_for(number, pose) if may_move else -1
-        near = self._chunks_in_view(camera, float(max(planes[DEPTH].max(), planes[CLEAR].max())))
+        near = self._chunks_in_view(camera, float(max(planes[DEPTH].max(), planes[THROUGH].max())))
         explained, vacated_px = self.surface.look(near, camera.K, pose, planes)
         arrived_px = self._found(readings, ~explained & (planes[DEPTH] > 0), number, submap, near)
         self.air.clear(camera.K, pose, planes[CLEAR])

@@ -57,7 +57,8 @@ class Screen:
             if confirms_held or not _is_outvoted(frame, [], keyframes, noise):
                 return self._believe(self.held)
             self._reject([self.held.pop(0)])
-        return Ruling(blocks_view=against.arrived > 10 * against.left)
+        each_one = (_agreement(frame, [other], noise) for other in keyframes.nearest(frame)[0])
+        return Ruling(blocks_view=any(map(_only_in_front, (against, *(a for a in each_one if a.overlap > _ALIBI_OVERLAP)))))
 
     def settle(self, keyframes: Keyframes, noise: Noise) -> Ruling:
         """At the end of a fit, when no more frames will come to show that those held were bad."""
@@ -98,6 +99,10 @@ def _agreement(frame: Keyframe, others: Sequence[Keyframe], noise: Noise) -> Agr
 def _is_alibi(frame: Keyframe, other: Keyframe, noise: Noise) -> bool:
     found = _agreement(frame, [other], noise)
     return found.holds and found.overlap > _ALIBI_OVERLAP
+
+
+def _only_in_front(found: Agreement) -> bool:
+    return found.arrived > 10 * found.left
 
 
 def _is_backed(judge: Keyframe, others: Sequence[Keyframe], keyframes: Keyframes, noise: Noise) -> bool:

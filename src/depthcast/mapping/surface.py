@@ -10,7 +10,7 @@ import numpy as np
 
 from depthcast.geometry.warp import span
 from depthcast.mapping.cubes import keys_of, ranks_in_runs
-from depthcast.mapping.readings import CLEAR, DEPTH, SCATTER, SIGMA
+from depthcast.mapping.readings import DEPTH, SCATTER, SIGMA, THROUGH
 from depthcast.sensing.sight import SIGMAS, sight_masks
 from depthcast.support.compiling import inlined, lean_kernel
 from depthcast.support.vector import LANES, floor, gather, get, lane, lane_bits, load, lowest_bit, put, store, where
@@ -192,7 +192,7 @@ def _look(
             joint, nearest = variance + sigma * sigma, load(table, at + RANGE * SLOTS)
             hit = inside & (measured > _0) & sight_masks(measured, depth, sigmas * math.sqrt(joint))[0]
             resolved = depth <= max(np.float32(_FURTHER) * nearest, np.float32(_FINE_PIXEL) * cell_px)
-            through = sight_masks(gather(planes[CLEAR], pixels), depth, sigmas * math.sqrt(variance))[1]
+            through = sight_masks(gather(planes[THROUGH], pixels), depth, sigmas * math.sqrt(variance))[1]
             missed = inside & resolved & through & ~hit
             if not lane_bits(hit | missed):
                 continue

@@ -10,7 +10,7 @@ from depthcast.geometry.camera import camera_distance, pixel_transfer
 from depthcast.geometry.sampling import GOLDEN_RATIO, evenly
 from depthcast.geometry.view import View
 from depthcast.geometry.warp import moved
-from depthcast.sensing.noise import Noise, Noises, slope_reach_px
+from depthcast.sensing.noise import Noise, Noises, gentler_step, slope_reach_px
 from depthcast.support.compiling import inlined, lean_kernel
 
 _SAMPLES = 1500  # of each image of a pair
@@ -130,11 +130,6 @@ def _bin(value: float, first: float, count: int) -> int:
     return int(min(max(4 * np.log2(value / first + 1e-9), 0), count - 1))
 
 
-@inlined
-def _step(own_m: float, before_m: float, after_m: float) -> float:
-    return min(abs(own_m - before_m) / (before_m + 1e-9), abs(own_m - after_m) / (after_m + 1e-9))
-
-
 @lean_kernel
 def _count(
     depth_m: np.ndarray,
@@ -162,8 +157,8 @@ def _count(
         far_m, gap = max(own_m, measured_m), measured_m - z
         if z < _NEARER * own_m and gap > -_FALSE_BEYOND * own_m:
             votes[_bin(own_m, _RANGES_M[0], len(votes)), 1 if gap > _FALSE_BEYOND * own_m else 0] += 1
-        across = _step(measured_m, other_m[row, column - reach], other_m[row, column + reach])
-        down = _step(measured_m, other_m[row - reach, column], other_m[row + reach, column])
+        across = gentler_step(measured_m, other_m[row, column - reach], other_m[row, column + reach])
+        down = gentler_step(measured_m, other_m[row - reach, column], other_m[row + reach, column])
         slope = np.hypot(across, down) * focal_px / reach
         # The nearer reading has a part in the gap too.
         share = abs(gap) / far_m / np.sqrt(1 + (min(own_m, measured_m) / far_m) ** 3)

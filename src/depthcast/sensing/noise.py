@@ -9,9 +9,11 @@ import numpy as np
 
 from depthcast.geometry.view import View
 from depthcast.sensing.sight import SIGMAS
+from depthcast.support.compiling import inlined, lean_kernel
 
 _ROOM_M = 2.0  # the depth that the prior is stated for; larger scenes are filmed with other sensors
 _REACH_IN_DEPTHS = 3
+STEEPEST, _TINY_M = np.float32(10), np.float32(1e-9)
 
 
 @dataclass(frozen=True)
@@ -66,19 +68,28 @@ def sigma_image_m(view: View, noise: Noise) -> np.ndarray:
 
 def slopes_of(view: View) -> np.ndarray:
     """(H, W) float32 tangents of incidence. Along each axis the gentler side counts, so an outline is no slope."""
-    depth_m, squares = view.depth_m, np.zeros(view.depth_m.shape, np.float32)
-    for axis, focal_px in enumerate(view.camera.K.diagonal()[1::-1]):
-        reach = slope_reach_px(focal_px)
-        padded_m = np.pad(np.moveaxis(depth_m, axis, 0), ((reach, reach), (0, 0)))
-        own_m, sides_m = padded_m[reach:-reach], (padded_m[: -2 * reach], padded_m[2 * reach :])
-        steps = [np.abs(own_m - side_m) / np.maximum(side_m, 1e-3 * own_m + 1e-9) for side_m in sides_m]
-        squares += np.moveaxis(np.minimum(*steps), 0, axis) ** 2 * np.float32(focal_px / reach) ** 2
-    return np.minimum(np.sqrt(squares), STEEPEST) * (depth_m > 0)
-
-
-STEEPEST = 10.0
+    slopes, focal_px = np.empty(view.depth_m.shape, np.float32), view.camera.K[0, 0]
+    reach = slope_reach_px(focal_px)
+    _slopes(np.pad(view.depth_m, reach), reach, np.float32(focal_px / reach), slopes)
+    return slopes
 
 
 def slope_reach_px(focal_px: float) -> int:
     """Slopes are taken over about 1.5°, as between neighbouring pixels they would be noise."""
     return min(max(round(0.025 * focal_px), 1), 32)
+
+
+@inlined
+def gentler_step(own_m: Any, before_m: Any, after_m: Any) -> Any:
+    """As a share of the depth. It is vast where both sides are missing."""
+    return min(abs(own_m - before_m) / (before_m + _TINY_M), abs(own_m - after_m) / (after_m + _TINY_M))
+
+
+@lean_kernel
+def _slopes(padded_m: np.ndarray, reach: int, steps_a_radian: Any, slopes: np.ndarray) -> None:
+    for y in range(slopes.shape[0]):
+        above, level, below, row = padded_m[y, reach:], padded_m[y + reach], padded_m[y + 2 * reach, reach:], slopes[y]
+        own, right = level[reach:], level[2 * reach :]
+        for x in range(len(row)):
+            across, down = gentler_step(own[x], level[x], right[x]), gentler_step(own[x], above[x], below[x])
+            row[x] = min(np.sqrt(across * across + down * down) * steps_a_radian, STEEPEST) * np.float32(own[x] > 0)
