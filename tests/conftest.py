@@ -39,3 +39,13 @@ def cli(capsys):
         return SimpleNamespace(code=stop.value.code or 0, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def two_storeys():
+    """A crate stands on the left downstairs, and on the right upstairs."""
+    from boxes import box, drive, room, streamed
+
+    crates = [box((2, 2.4), (0.5, 1), (0, 0.4)), box((2, 2.4), (-1, -0.5), (2.7, 3.1))]
+    house = [*room(), *room(z=(2.7, 5.2)), *crates]
+    return streamed(drive(house, (0, 1), 5) + drive(house, (0, 1), 5, z=3.3))

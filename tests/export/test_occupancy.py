@@ -71,3 +71,24 @@ def test_a_band_is_honoured_and_bad_requests_leave_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
     write_occupancy_map(scene, path, heights_m=(-1.05, -0.9), up="z")
     assert read_map(path)(-0.55, 2.49) == 100
+
+
+def test_the_floor_is_no_obstacle_in_a_band_that_starts_at_it(tmp_path):
+    for low_m in (-0.95, -1.02):
+        write_occupancy_map(hall((-np.pi / 2, 0, 0))[0], tmp_path / "map.yaml", (low_m, -0.5))
+        assert [read_map(tmp_path / "map.yaml")(x, 2.49) for x in (-0.55, 0.55)] == [0, 100]
+
+
+def test_each_storey_gets_a_map_a_picture_and_nav2s_settings(two_storeys, tmp_path):
+    assert (
+        len(write_occupancy_maps(two_storeys, tmp_path / "map.yaml", Robot(None, 0.05, 0.05), None, None, False)) == 2
+    )
+    assert [read_map(tmp_path / name)(2.02, 0.7) for name in ("map.yaml", "map-2.yaml")] == [100, 0]
+    nav2 = yaml.safe_load((tmp_path / "map-2-nav2.yaml").read_text())
+    assert nav2["planner_server"]["ros__parameters"]["GridBased"]["allow_unknown"] is False
+    assert nav2["map_server"]["ros__parameters"]["yaml_filename"] == "map-2.yaml"
+    assert Image.open(tmp_path / "map-picture.png").width > 400
+    with pytest.raises(dc.DepthcastError, match=r"map-2\.yaml already exists"):
+        write_occupancy_map(two_storeys, tmp_path / "map.yaml")
+    with pytest.raises(dc.DepthcastError, match="Choose another name"):
+        write_occupancy_map(two_storeys, tmp_path / "caf\udce9.yaml")

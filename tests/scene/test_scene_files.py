@@ -191,3 +191,27 @@ def test_images_are_stored_without_loss_and_a_sensors_in_little_room(tmp_path):
         (before,), (after,) = views_of(scene), views_of(dc.load_scene(tmp_path / "one.depthcast"))
         assert np.array_equal(before.depth_m, after.depth_m) and np.array_equal(before.color, after.color)
     assert (tmp_path / "one.depthcast").stat().st_size < plain.depth.nbytes / 5
+
+
+def test_a_scene_of_folded_keyframes_in_format_2_opens_whole_and_gets_a_map():
+    scene, then = dc.load_scene(FIXTURES / "v2-folded.depthcast"), np.load(FIXTURES / "v2-folded.npz")
+    query = dc.Camera(K=then["K"], world_from_camera=then["world_from_camera"], width=32, height=24)
+    assert scene.info["frames"] == list(scene.trajectory()) == then["frames"].tolist()
+    assert np.median(np.abs(scene.predict(query).depth / then["depth"] - 1)) < 0.01
+    states = scene.occupancy(then["points"])
+    assert np.mean(states == then["states"]) > 0.9 and not (states[then["states"] == 100] == 0).any()
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_format_3_holds_the_map_the_trajectory_and_each_sensor(fresh, tmp_path):
+    path = tmp_path / "new.depthcast" if fresh else FIXTURES / "v3-auto.depthcast"
+    if fresh:
+        cameras, scene = [camera_at((0.01 * index, 0, 0), size=(32, 24)) for index in range(36)], dc.stream()
+        for camera, sensor in zip(cameras, "ab" * 18, strict=True):
+            scene.add(dc.Frame(camera=camera, depth=card_depth(camera).round(3), sensor=sensor, up=(0, -1, 0)))
+        scene.save(path)
+    scene = dc.load_scene(path)
+    assert scene.occupancy([(0, 0, 0.5), (0, 0, 1), (0.1, 0, 1.2), (1, 0, 3)]).tolist() == [0, 100, -1, 100]
+    assert scene.trajectory()["35"][0, 3] == pytest.approx(0.35) and len(scene.trajectory()) == 36
+    assert {(view.sensor, view.up) for view in views_of(scene)} == {("a", (0, -1, 0)), ("b", (0, -1, 0))}
+    assert scene.predict(camera_at(size=(32, 24))).depth[11, 16] == pytest.approx(1, rel=0.02)

@@ -1,4 +1,7 @@
-"""The space that was seen empty: a bit a voxel, in hashed blocks of 8×8×8. A row along x is a byte, and a vector."""
+"""The space that was seen empty: a bit a voxel, in hashed blocks of 8×8×8. A row along x is a byte, and a vector.
+
+It has two layers: where rays passed, and where that is sure, with the margins that the sensor's worst errors call for.
+"""
 
 import itertools
 import math
@@ -10,7 +13,9 @@ from depthcast.mapping.cubes import HALF_SPAN, corners_of, cube_of, key_of, keys
 from depthcast.support.compiling import inlined, lean_kernel
 from depthcast.support.vector import LANES, floor, gather, lane_bits, lane_numbers
 
-ROWS, _FULL = LANES * LANES, 255
+PASSED, SURE = range(2)
+_LAYER, _FULL = LANES * LANES, 255
+ROWS = 2 * _LAYER
 RANGE_IN_CELLS = 256  # a frame clears no further
 _TILE_PX = 16
 _0, _HALF = np.float32(0), np.float32(0.5)
@@ -36,13 +41,15 @@ class Air:
         return self._keys[slots], self._rows[slots]
 
     def clear(self, K: np.ndarray, grid_from_camera: np.ndarray, clear_m: np.ndarray) -> None:
-        """Note the voxels whose centres lie before these depths."""
+        """Note the voxels whose centres lie before these (2, H, W) depths, one image a layer."""
         block_m, eye_m, rotation = LANES * self.cell_m, grid_from_camera[:3, 3], grid_from_camera[:3, :3]
         clear_m = np.minimum(clear_m - np.float32(self.cell_m / 2), np.float32(RANGE_IN_CELLS * self.cell_m))
-        tiles_m = cv2.dilate(clear_m, np.ones((_TILE_PX, _TILE_PX), np.uint8), anchor=(0, 0))[::_TILE_PX, ::_TILE_PX]
+        tiles_m = cv2.dilate(clear_m[PASSED], np.ones((_TILE_PX, _TILE_PX), np.uint8), anchor=(0, 0))[
+            ::_TILE_PX, ::_TILE_PX
+        ]
         if (far_m := float(tiles_m.max())) <= 0:
             return
-        pixels = np.c_[_CORNERS[::2, :2] * clear_m.shape[::-1] - 0.5, np.ones(4)]
+        pixels = np.c_[_CORNERS[::2, :2] * clear_m.shape[:0:-1] - 0.5, np.ones(4)]
         rays_m = np.r_[far_m * pixels @ (rotation @ np.linalg.inv(K)).T, np.zeros((1, 3))]
         rays_m = np.clip(rays_m, -2 * far_m, 2 * far_m)
         low, high = (
@@ -54,14 +61,14 @@ class Air:
         slots = self._claimed(keys[:count])
         _clear(self._keys, self._rows, slots, self.cell_m, eye_m.copy(), to_pixels, clear_m)
 
-    def holds(self, points_m: np.ndarray) -> np.ndarray:
+    def holds(self, points_m: np.ndarray, layer: int = SURE) -> np.ndarray:
         """(N,) bool for (N, 3) points."""
         held = np.empty(len(points_m), np.bool_)
-        _visit(self._keys, self._rows, self._in_cells(points_m), False, held)
+        _visit(self._keys, self._rows, self._in_cells(points_m), layer, False, held)
         return held
 
     def forget(self, points_m: np.ndarray) -> None:
-        _visit(self._keys, self._rows, self._in_cells(points_m), True, np.empty(len(points_m), np.bool_))
+        _visit(self._keys, self._rows, self._in_cells(points_m), SURE, True, np.empty(len(points_m), np.bool_))
 
     def offsets_to_unknown_m(self, points_m: np.ndarray, limits_m: np.ndarray, any_will_do: bool) -> np.ndarray:
         """(N, 3) from the nearest place that was not seen empty to each point, or NaN with none within its limit."""
@@ -165,14 +172,14 @@ def _clear(
     m: np.ndarray,
     clear_m: np.ndarray,
 ) -> None:
-    height, width = np.float32(clear_m.shape[0]), np.float32(clear_m.shape[1])
+    height, width = np.float32(clear_m.shape[1]), np.float32(clear_m.shape[2])
     along = lane_numbers() * np.float32(cell_m)
     du, dv, dz = along * np.float32(m[0, 0]), along * np.float32(m[1, 0]), along * np.float32(m[2, 0])
     for slot in slots:
         i, j, k = cube_of(keys[slot])
         a = (LANES * i + 0.5) * cell_m - eye_m[0]
-        for row in range(ROWS):
-            if rows[slot, row] == _FULL:
+        for row in range(_LAYER):
+            if rows[slot, _LAYER + row] == _FULL:
                 continue
             b, c = (
                 (LANES * j + row % LANES + 0.5) * cell_m - eye_m[1],
@@ -183,16 +190,21 @@ def _clear(
             v = (dv + np.float32(m[1, 0] * a + m[1, 1] * b + m[1, 2] * c)) / z + _HALF
             inside = (z > _0) & (u >= _0) & (u < width) & (v >= _0) & (v < height)
             if lane_bits(inside):
-                rows[slot, row] |= lane_bits(inside & (gather(clear_m, inside * (floor(v) * width + floor(u))) > z))
+                pixels = inside * (floor(v) * width + floor(u))
+                passed = lane_bits(inside & (gather(clear_m[PASSED], pixels) > z))
+                if passed:
+                    rows[slot, row] |= passed
+                    rows[slot, _LAYER + row] |= passed & lane_bits(gather(clear_m[SURE], pixels) > z)
 
 
 @lean_kernel
-def _visit(keys: np.ndarray, rows: np.ndarray, points: np.ndarray, forgets: bool, held: np.ndarray) -> None:
+def _visit(keys: np.ndarray, rows: np.ndarray, points: np.ndarray, layer: int, forgets: bool, held: np.ndarray) -> None:
     for index in range(len(points)):
         slot, row, bit = _voxel(keys, points[index, 0], points[index, 1], points[index, 2])
-        held[index] = rows[slot, row] & bit != 0
+        held[index] = rows[slot, layer * _LAYER + row] & bit != 0
         if forgets:
             rows[slot, row] &= _FULL - bit
+            rows[slot, _LAYER + row] &= _FULL - bit
 
 
 @lean_kernel
@@ -211,14 +223,17 @@ def _paste(
             for place in range(LANES if rows[slot, row] != _FULL else 0):
                 for probe in range(len(probes)):
                     a = LANES * i + place + probes[probe, 0]
-                    b, c = LANES * j + row % LANES + probes[probe, 1], LANES * k + row // LANES + probes[probe, 2]
+                    b, c = (
+                        LANES * j + row % LANES + probes[probe, 1],
+                        LANES * k + row % _LAYER // LANES + probes[probe, 2],
+                    )
                     there, line, bit = _voxel(
                         other_keys,
                         m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3],
                         m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3],
                         m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3],
                     )
-                    if not other_rows[there, line] & bit:
+                    if not other_rows[there, row // _LAYER * _LAYER + line] & bit:
                         break
                 else:
                     rows[slot, row] |= 1 << place
@@ -248,13 +263,13 @@ def _search(
                         if a * a + b * b + c * c >= least:
                             continue
                         slot = _slot(keys, key_of(i, j, k))
-                        for row in range(ROWS):
-                            if rows[slot, row] == _FULL:
+                        for row in range(_LAYER):
+                            if rows[slot, _LAYER + row] == _FULL:
                                 continue
                             b, c = _past(y, LANES * j + row % LANES, 1), _past(z, LANES * k + row // LANES, 1)
                             for place in range(LANES if b * b + c * c < least else 0):
                                 a = _past(x, LANES * i + place, 1)
-                                if not rows[slot, row] >> place & 1 and a * a + b * b + c * c < least:
+                                if not rows[slot, _LAYER + row] >> place & 1 and a * a + b * b + c * c < least:
                                     least = 0.0 if any_will_do else a * a + b * b + c * c
                                     offsets[index, 0], offsets[index, 1], offsets[index, 2] = a, b, c
             shell += 1

@@ -7,21 +7,22 @@ from numbers import Real
 import cv2
 import numpy as np
 
+from depthcast.mapping.air import PASSED
 from depthcast.mapping.floor import Floor, floors_of
 from depthcast.mapping.map import FREE, OCCUPIED, UNKNOWN, Map
-from depthcast.mapping.surface import HITS, MISSES, VARIANCE
+from depthcast.mapping.surface import VARIANCE
 from depthcast.support.errors import InputError, LimitError
 
 MAX_MAP_CELLS = 50_000_000
 _ROBOT_M = 1.8
-_LIFT_CELLS = 4  # of the map. The air any nearer to a floor lies within the margins of its readings
+_LIFT_CELLS = 4
 _MOST_ERROR_M = 0.025  # how much of a point's error may excuse its height
 _BORDER_M = 5.0  # how far from any floor a map still shows things
 _GAP_M, _CRACK_M = (
     0.2,
     0.08,
 )  # half the width of a gap in a floor that is taken for floor, without and with a drop in it
-_AIR_ASIDE_M = 0.1  # the margin of the air from a wall, which a cell whose floor was seen is forgiven
+_SLAB_M = 0.15  # any further under a floor may be the ceiling of the storey below
 _STOOD_M, _STRIDE_M = 0.3, 1.0  # the radius of where the robot stood, and the longest step that is taken to be straight
 
 
@@ -67,12 +68,12 @@ class Upright:
     def __init__(self, world: Map, way_m: np.ndarray, up: np.ndarray, step_m: float) -> None:
         left = np.cross(up, (1, 0, 0) if abs(up[0]) < 0.8 else (0, 1, 0))
         left /= np.linalg.norm(left)
-        self._map, self.axes, self.lift_m = world, np.array([np.cross(left, up), left, up]), _LIFT_CELLS * world.cell_m
+        self._map, self.axes, self.spacing_m = world, np.array([np.cross(left, up), left, up]), world.cell_m
+        self.lift_m = _LIFT_CELLS * world.cell_m  # nearer to a floor, the air is within its margin
         points_m, rows = world.points_m(places := world.surface.places()), world.surface.rows(places)
         self.points_m, self.way_m = points_m @ self.axes.T, way_m @ self.axes.T
         self.errors_m = np.minimum(np.sqrt(rows[:, VARIANCE]), _MOST_ERROR_M)
-        self.is_sure = (rows[:, HITS] > 1) & (rows[:, MISSES] == 0)
-        self.is_tread = world.is_air(lifted_m := points_m + self.lift_m * up)
+        self.is_tread = world.is_air(lifted_m := points_m + self.lift_m * up, PASSED)
         self.is_tread[self.is_tread] = ~world.nearest(lifted_m[self.is_tread], 0.7 * self.lift_m)[0]
         self.floors = floors_of(self.points_m[self.is_tread], world.cell_m, self.way_m, step_m)
 
@@ -81,7 +82,7 @@ class Upright:
         left = np.arange(len(places_m))
         for share in np.linspace(0, 1, math.ceil(np.max(high_m - low_m, initial=0) / self._map.cell_m) + 1):
             points_m = np.c_[places_m[left], low_m[left] + share * (high_m - low_m)[left]]
-            left = left[self._map.is_air(points_m @ self.axes)]
+            left = left[self._map.is_air(points_m @ self.axes, PASSED)]
         return np.isin(np.arange(len(places_m)), left, kind="table")
 
 
@@ -167,23 +168,26 @@ def _storey(scene: Upright, floor: Floor, robot: Robot) -> FloorMap:
 
     # Nothing under a measured floor counts, since a polished one mirrors the room.
     measured = grid.marked(points_m[(above_m <= slack_m) & (above_m > -_MOST_ERROR_M)])
-    firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.lift_m / _LIFT_CELLS
-    drops = grid.marked(points_m[scene.is_tread & (above_m < -slack_m) & (above_m > -1)]) & ~firm
+    firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.spacing_m
+    drops = grid.marked(points_m[(above_m < -slack_m) & (above_m > np.where(scene.is_tread, -1, -_SLAB_M))]) & ~firm
     drops |= air(grid.grown(firm, _STRIDE_M) & ~firm, below_m, below_m)
-    clear_to_m = robot.height_m or min(camera_m, top_m)
-    seen = grid.closed(measured, _GAP_M) & ~grid.grown(drops, _GAP_M) | firm
-    seen &= grid.grown(air(seen, min(scene.lift_m, clear_to_m), clear_to_m), _AIR_ASIDE_M)
+    # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
+    holes = grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm
+    drops = grid.grown(grid.grown(drops, 2 * _GAP_M) & holes | drops, scene.spacing_m + 0.7 * robot.cell_m)
+    clear_to_m, blocked = robot.height_m or min(camera_m, top_m), _blocked(grid, scene, blocks)
+    clear = air(~holes, min(scene.lift_m, clear_to_m), clear_to_m)
+    # The air keeps a margin from things, which a cell is forgiven if its floor was seen.
+    seen = ~holes & (grid.grown(clear, _CRACK_M) | grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2))
     # A camera in a hand may have passed over a table, which is higher than the robot.
     stood = grid.marked(_walked(way_m, robot.cell_m), _STOOD_M)
-    stood &= ~grid.marked(points_m[(above_m >= top_m) & (above_m < camera_m)], scene.lift_m)
-    states = np.select([_blocked(grid, scene, blocks) | drops, seen | stood], [OCCUPIED, FREE], UNKNOWN)
+    stood &= ~grid.closed(grid.marked(points_m[scene.is_tread & (above_m >= top_m) & (above_m < camera_m)]), _GAP_M)
+    states = np.select([blocked | drops, seen | stood], [OCCUPIED, FREE], UNKNOWN)
     return grid.floor_map(scene.axes, states, heights_m, float(np.median(floor.tiles_m[:, 2])))
 
 
 def _blocked(grid: Grid, scene: Upright, blocks: np.ndarray) -> np.ndarray:
     """Cells that are finer than the map's points are apart would leave holes in a wall."""
-    spacing_m = scene.lift_m / _LIFT_CELLS
-    return grid.marked(scene.points_m[blocks], spacing_m if grid.cell_m < spacing_m else 0)
+    return grid.marked(scene.points_m[blocks], scene.spacing_m if grid.cell_m < scene.spacing_m else 0)
 
 
 def _walked(way_m: np.ndarray, spacing_m: float) -> np.ndarray:

@@ -15,11 +15,11 @@ import numpy as np
 from depthcast.geometry.camera import Camera, centre
 from depthcast.geometry.rigid import invert_pose, separation
 from depthcast.geometry.warp import landing
-from depthcast.mapping.air import Air
+from depthcast.mapping.air import SURE, Air
 from depthcast.mapping.cubes import keys_of
 from depthcast.mapping.nearest import nearest_places
-from depthcast.mapping.readings import CLEAR, DEPTH, SIGMA, THROUGH, Readings
-from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, RADIUS, RANGE, VARIANCE, Surface, Z
+from depthcast.mapping.readings import DEPTH, SIGMA, THROUGH, Readings
+from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, MOST_HITS, RADIUS, RANGE, VARIANCE, Surface, Z
 from depthcast.sensing.sight import SIGMAS
 
 UNKNOWN, FREE, OCCUPIED = -1, 0, 100
@@ -27,6 +27,11 @@ FARTHEST_M = 2.0  # of `distance`
 _ROOM_CELL_M, _ROOM_DEPTHS_M = 0.04, (1.0, 10.0)  # other scenes get that cell times a power of two
 _THICKEST_CELLS = 8  # how far a point's error may make space occupied
 _SHADOW_CELLS = 8  # how deep a thing that has arrived is taken to be
+_GUESS_CELLS, _GUESS_ERROR, _GUESS_STRIDE_PX = (
+    5,
+    0.05,
+    4,
+)  # how far apart guesses are, and their radius over their range
 _SUBMAP_CELLS, _MOST_SUBMAPS = 50, 128  # how far from its anchor the camera goes before another begins
 
 
@@ -45,6 +50,9 @@ class Map:
 
     def __init__(self, origin_m: np.ndarray, cell_m: float) -> None:
         self.origin_m, self.surface, self.air = origin_m, Surface(cell_m), Air(cell_m)
+        self.guesses = Surface(
+            _GUESS_CELLS * cell_m
+        )  # readings from past a sensor's reach: too poor to block, or to ignore
         self.submaps: dict[int, Submap] = {}  # none, until a frame is added whose pose may change
 
     @property
@@ -53,23 +61,29 @@ class Map:
 
     @property
     def nbytes(self) -> int:
-        return self.surface.nbytes + self.air.nbytes + sum(each.air.nbytes for each in self.submaps.values())
+        return (
+            self.surface.nbytes
+            + self.guesses.nbytes
+            + self.air.nbytes
+            + sum(each.air.nbytes for each in self.submaps.values())
+        )
 
     def add(self, readings: Readings, number: int, may_move: bool = False) -> float:
         """Returns the share of the image in which something has arrived or left."""
         camera, planes, pose = readings.camera, readings.planes, self._pose(readings.camera.world_from_camera)
         submap = self._submap_for(number, pose) if may_move else -1
-        near = self._chunks_in_view(camera, float(max(planes[DEPTH].max(), planes[THROUGH].max())))
+        near = self._chunks_in_view(self.surface, camera, float(max(planes[DEPTH].max(), planes[THROUGH].max())))
         explained, vacated_px = self.surface.look(near, camera.K, pose, planes)
         arrived_px = self._found(readings, ~explained & (planes[DEPTH] > 0), number, submap, near)
-        self.air.clear(camera.K, pose, planes[CLEAR])
+        self._guess(readings, submap)
+        self.air.clear(camera.K, pose, planes[THROUGH:])
         if own := self.submaps.get(submap if may_move else -2):
-            own.air.clear(camera.K, invert_pose(own.map_from_anchor) @ pose, planes[CLEAR])
+            own.air.clear(camera.K, invert_pose(own.map_from_anchor) @ pose, planes[THROUGH:])
         return (vacated_px + arrived_px) / planes[DEPTH].size
 
     def erase(self, camera: Camera, low_m: np.ndarray, high_m: np.ndarray) -> None:
         """Take out the points that lie between two depth images."""
-        places = self.surface.places(self._chunks_in_view(camera, float(high_m.max())))
+        places = self.surface.places(self._chunks_in_view(self.surface, camera, float(high_m.max())))
         inside, pixels, z = landing(camera, self.points_m(places))
         self.surface.erase(places[inside][(z > low_m[pixels]) & (z < high_m[pixels])])
 
@@ -79,7 +93,8 @@ class Map:
         for index, submap in self.submaps.items():
             pose = self._pose(poses[submap.anchor]) if submap.anchor in poses else submap.map_from_anchor
             if separation(pose, submap.map_from_anchor, reach_m) * reach_m > self.cell_m / 16:
-                self.surface.move(index, pose @ invert_pose(submap.map_from_anchor))
+                for surface in (self.surface, self.guesses):
+                    surface.move(index, pose @ invert_pose(submap.map_from_anchor))
                 submap.map_from_anchor = pose
                 stale |= bool(separation(pose, submap.pasted_at, reach_m) * reach_m > self.cell_m / 2)
         if stale:
@@ -96,6 +111,7 @@ class Map:
             return air
 
         self.surface, self.air = self.surface.coarsened(cell_m), coarsened(self.air)
+        self.guesses = self.guesses.coarsened(_GUESS_CELLS * cell_m)
         for submap in self.submaps.values():
             submap.air = coarsened(submap.air)
 
@@ -110,8 +126,8 @@ class Map:
         points_m: np.ndarray = self.surface.rows(places)[:, : Z + 1] + self.origin_m
         return points_m
 
-    def is_air(self, points_m: np.ndarray) -> np.ndarray:
-        return self.air.holds(points_m - self.origin_m)
+    def is_air(self, points_m: np.ndarray, layer: int = SURE) -> np.ndarray:
+        return self.air.holds(points_m - self.origin_m, layer)
 
     def nearest(self, points_m: np.ndarray, limit_m: float) -> tuple[np.ndarray, np.ndarray]:
         """Which points have surface within the limit, and for those its fields, with X to Z as the way from it."""
@@ -125,6 +141,11 @@ class Map:
         touches = _lengths(rows[:, : Z + 1]) <= radius_m + np.sqrt(rows[:, RADIUS] ** 2 + rows[:, VARIANCE])
         states = np.where(self.is_air(points_m), np.int8(FREE), np.int8(UNKNOWN))
         states[np.flatnonzero(found)[touches]] = np.where(rows[touches, MISSES] > 0, UNKNOWN, OCCUPIED)
+        if self.guesses.count:
+            local_m = points_m[free := np.flatnonzero(states == FREE)] - self.origin_m
+            places = nearest_places(self.guesses, local_m, radius_m + _THICKEST_CELLS * self.guesses.cell_m)
+            rows, local_m = self.guesses.rows(places[places >= 0]), local_m[places >= 0]
+            states[free[places >= 0][_lengths(local_m - rows[:, : Z + 1]) < radius_m + rows[:, RADIUS]]] = UNKNOWN
         if radius_m:
             free = np.flatnonzero(states == FREE)
             offsets_m = self.air.offsets_to_unknown_m(
@@ -148,14 +169,14 @@ class Map:
         pose[:3, 3] -= self.origin_m
         return pose
 
-    def _chunks_in_view(self, camera: Camera, far_m: float) -> np.ndarray:
+    def _chunks_in_view(self, surface: Surface, camera: Camera, far_m: float) -> np.ndarray:
         """Or at least in the box around the view."""
         pixels = [(u, v, 1) for u in (-0.5, camera.width - 0.5) for v in (-0.5, camera.height - 0.5)]
         rays_m = (
             1.1 * far_m * np.r_[pixels, [(0, 0, 0)]] @ (camera.world_from_camera[:3, :3] @ np.linalg.inv(camera.K)).T
         )
         eye_m = centre(camera) - self.origin_m
-        return self.surface.chunks_within(eye_m + rays_m.min(0), eye_m + rays_m.max(0))
+        return surface.chunks_within(eye_m + rays_m.min(0), eye_m + rays_m.max(0))
 
     def _found(self, readings: Readings, new: np.ndarray, number: int, submap: int, near: np.ndarray) -> int:
         """Make points of the readings that none explains. Returns how many of those lie in known air."""
@@ -165,7 +186,7 @@ class Map:
             readings.planes[SIGMA, v, u],
             centre(camera) - self.origin_m,
         )
-        rays = np.c_[u, v, np.ones(len(u))] @ (camera.world_from_camera[:3, :3] @ np.linalg.inv(camera.K)).T
+        rays = _rays(camera, u, v)
         points_m = eye_m + rays * depths_m[:, None]
         arrived, picked = self.air.holds(points_m), np.unique(keys_of(points_m, self.cell_m), return_index=True)[1]
         rows = np.zeros((len(picked), FIELDS), np.float32)
@@ -178,6 +199,28 @@ class Map:
             along_m = depths_m[shading, None] + np.maximum(steps_m, -SIGMAS * sigmas_m[shading, None])
             self._forget((eye_m + rays[shading, None] * along_m[..., None]).reshape(-1, 3))
         return int(np.count_nonzero(arrived))
+
+    def _guess(self, readings: Readings, submap: int) -> None:
+        """A guess stands until a few looks from within reach have shown what is really there."""
+        camera, guesses, eye_m = readings.camera, self.guesses, centre(readings.camera) - self.origin_m
+        if len(places := guesses.places(self._chunks_in_view(guesses, camera, readings.reach_m))):
+            rows = guesses.rows(places)
+            inside, pixels, z = landing(camera, rows[:, : Z + 1] + self.origin_m)
+            is_shown = (z < readings.reach_m) & (readings.planes[THROUGH][pixels] > z - 2 * rows[inside, RADIUS])
+            guesses.weaken(places[inside][is_shown])
+        sample_m = readings.depth_m[::_GUESS_STRIDE_PX, ::_GUESS_STRIDE_PX]
+        v, u = np.nonzero((sample_m > readings.reach_m) & (sample_m < 2 * readings.reach_m))
+        if len(v):
+            points_m = eye_m + _rays(camera, _GUESS_STRIDE_PX * u, _GUESS_STRIDE_PX * v) * sample_m[v, u, None]
+            picked = np.unique(keys_of(points_m, guesses.cell_m), return_index=True)[1]
+            picked = picked[nearest_places(guesses, points_m[picked], guesses.cell_m) < 0]
+            rows = np.zeros((len(picked), FIELDS), np.float32)
+            rows[:, : Z + 1], rows[:, RADIUS], rows[:, HITS] = (
+                points_m[picked],
+                _GUESS_ERROR * sample_m[v, u][picked],
+                MOST_HITS,
+            )
+            guesses.insert(rows, submap, guesses.chunks_within(points_m.min(0), points_m.max(0)))
 
     def _forget(self, points_m: np.ndarray) -> None:
         self.air.forget(points_m)
@@ -203,7 +246,8 @@ class Map:
         index, next_index = older[gaps_m.argmin() : gaps_m.argmin() + 2]
         kept, joined = self.submaps[index], self.submaps.pop(next_index)
         kept.air.paste(joined.air, invert_pose(kept.map_from_anchor) @ joined.map_from_anchor)
-        self.surface.submaps[self.surface.submaps == next_index] = index
+        for surface in (self.surface, self.guesses):
+            surface.submaps[surface.submaps == next_index] = index
 
 
 def cell_for(depth_m: float) -> float:
@@ -212,6 +256,13 @@ def cell_for(depth_m: float) -> float:
     return _ROOM_CELL_M * 2.0 ** (
         min(math.floor(math.log2(depth_m / low_m)), 0) + max(math.ceil(math.log2(depth_m / high_m)), 0)
     )
+
+
+def _rays(camera: Camera, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """(N, 3) in the world's axes, to a depth of 1."""
+    m = camera.world_from_camera[:3, :3] @ np.linalg.inv(camera.K)
+    rays: np.ndarray = u[:, None] * m[:, 0] + v[:, None] * m[:, 1] + m[:, 2]
+    return rays
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A frame as the map takes it: where it measured a surface, how well, and how far each ray is surely clear."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,8 @@ _PIXELS = 320 * 240
 # surface again. A pixel's ray and those around it are clear up to THROUGH, and all within a margin aside up to CLEAR.
 DEPTH, SIGMA, SCATTER, THROUGH, CLEAR = range(5)
 _SCATTER_SIGMAS = 3.5
-_LEAST_MARGIN = 0.03  # of the depth, since sensors' errors have long tails
+_LEAST_MARGIN, _MOST_MARGIN = 0.03, 0.19  # of the depth
+_SPECKLE_RAD = 0.008  # half the width of a gap in the depth that is speckle. A wider one may be a dark thing
 _ASIDE_RAD = (0.018, 0.04)  # the least and the most
 _OUTLINE_RAD = 0.022  # how far a sensor smears an outline
 _OUTLINE_STEEPNESS = 1.8  # it is so many times as steep as a plane with the same rise
@@ -27,23 +29,30 @@ _OUTLINE_STEEPNESS = 1.8  # it is so many times as steep as a plane with the sam
 class Readings:
     camera: Camera
     planes: np.ndarray  # (5, H, W) float32
+    depth_m: np.ndarray  # all that was read
+    reach_m: float
 
     @classmethod
     def of(cls, view: View, noise: Noise, clears: bool = True) -> "Readings":
         view = _shrunk(view)
-        depth_m, focal_px = view.depth_m, view.camera.K[0, 0]
-        planes, facing_m = np.zeros((5, *depth_m.shape), np.float32), noise.sigma_m(depth_m, confidence=view.confidence)
+        depth_m, focal_px = np.array(view.depth_m), view.camera.K[0, 0]
+
+        def pixels(angle_rad: float, least: int = 1) -> int:
+            return min(max(round(angle_rad * focal_px), least), 32)
+
+        planes, facing_m = np.empty((5, *depth_m.shape), np.float32), noise.sigma_m(depth_m, confidence=view.confidence)
         # The map looks a point up at its nearest pixel, which on a slope is at another depth.
-        aside_rad = np.float32(np.hypot(noise.pose_rad, 0.3 / focal_px))
-        outlines = _around(depth_m, int(np.clip(_OUTLINE_RAD * focal_px + 0.5, 2, 16)))
-        _weigh(np.array(depth_m), facing_m, slopes_of(view), *outlines, aside_rad, np.float32(noise.reach_m), planes)
-        sure = depth_m > 0 if view.confidence is None else (depth_m > 0) & (view.confidence > 0)
-        # A gap of a pixel or two is speckle. A wider one may be a dark thing.
-        unsure = cv2.morphologyEx(sure.view(np.uint8), cv2.MORPH_CLOSE, square(1)) * clears == 0
-        planes[CLEAR] = _least(planes[THROUGH], int(np.clip(np.clip(SIGMAS * noise.pose_rad, *_ASIDE_RAD) * focal_px + 0.5, 1, 32)))
+        limits = np.array(
+            [math.hypot(noise.pose_rad, 0.3 / focal_px), noise.overshoot, noise.typical_m, noise.reach_m], np.float32
+        )
+        _weigh(depth_m, facing_m, slopes_of(view), *_around(depth_m, pixels(_OUTLINE_RAD, 2)), *limits, planes)
         planes[THROUGH] = _least(planes[THROUGH], 1)
-        np.copyto(planes[THROUGH:], 0, where=unsure)
-        return cls(view.camera, planes)
+        planes[CLEAR] = _least(planes[CLEAR], pixels(min(max(SIGMAS * noise.pose_rad, _ASIDE_RAD[0]), _ASIDE_RAD[1])))
+        sure = depth_m > 0 if view.confidence is None else (depth_m > 0) & (view.confidence > 0)
+        if not (clears and sure.all()):
+            sure = cv2.morphologyEx(sure.view(np.uint8), cv2.MORPH_CLOSE, square(pixels(_SPECKLE_RAD))) * clears
+            np.copyto(planes[THROUGH:], 0, where=(sure == 0) | np.isinf(planes[THROUGH:]))
+        return cls(view.camera, planes, depth_m, noise.reach_m)
 
 
 def square(reach: int) -> np.ndarray:
@@ -78,7 +87,10 @@ def _shrunk(view: View) -> View:
         small: np.ndarray = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST_EXACT)
         return small
 
-    depth_m, nearest_m = sampled(view.depth_m), sampled(least_near(view.depth_m, round(view.camera.width / size[0] / 2)))
+    depth_m, nearest_m = (
+        sampled(view.depth_m),
+        sampled(least_near(view.depth_m, round(view.camera.width / size[0] / 2))),
+    )
     depth_m = np.where(nearest_m < (1 - 2 * DEPTH_JUMP) * np.where(depth_m, depth_m, np.inf), nearest_m, depth_m)
     confidence = None if view.confidence is None else sampled(view.confidence)
     return View(resized_camera(view.camera, *size), depth_m, confidence=confidence)
@@ -93,6 +105,8 @@ def _weigh(
     most_m: np.ndarray,
     steepest: np.ndarray,
     aside_rad: Any,
+    overshoot: Any,
+    typical_m: Any,
     reach_m: Any,
     planes: np.ndarray,
 ) -> None:
@@ -108,3 +122,5 @@ def _weigh(
             planes[SIGMA, y, x] = np.sqrt(sigma * sigma + (aside_rad * slope * own) * (aside_rad * slope * own))
             planes[SCATTER, y, x] = np.float32(_SCATTER_SIGMAS) * sigma / max(half * slope, one)
             planes[THROUGH, y, x] = min(own - margin, reach_m) if own > 0 else np.float32(np.inf)
+            margin = max(margin, min(overshoot * max(own / typical_m, one), np.float32(_MOST_MARGIN)) * own)
+            planes[CLEAR, y, x] = min(own - margin, reach_m) if own > 0 else np.float32(np.inf)

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from depthcast.geometry.camera import centre
 from depthcast.mapping.keyframes import Keyframe, Keyframes
-from depthcast.mapping.sketch import Agreement
+from depthcast.mapping.sketch import Agreement, Z
 from depthcast.sensing.noise import Noise
 
 LIVE_PATIENCE, FIT_PATIENCE = 3, 30  # contradicting frames in a row that prove the scene wrong, and not themselves
@@ -57,8 +59,7 @@ class Screen:
             if confirms_held or not _is_outvoted(frame, [], keyframes, noise):
                 return self._believe(self.held)
             self._reject([self.held.pop(0)])
-        each_one = (_agreement(frame, [other], noise) for other in keyframes.nearest(frame)[0])
-        return Ruling(blocks_view=any(map(_only_in_front, (against, *(a for a in each_one if a.overlap > _ALIBI_OVERLAP)))))
+        return Ruling(blocks_view=_only_in_front(against) or _is_masked(frame, keyframes.nearest(frame)[0], noise))
 
     def settle(self, keyframes: Keyframes, noise: Noise) -> Ruling:
         """At the end of a fit, when no more frames will come to show that those held were bad."""
@@ -103,6 +104,17 @@ def _is_alibi(frame: Keyframe, other: Keyframe, noise: Noise) -> bool:
 
 def _only_in_front(found: Agreement) -> bool:
     return found.arrived > 10 * found.left
+
+
+def _is_masked(frame: Keyframe, neighbours: Sequence[Keyframe], noise: Noise) -> bool:
+    """As by someone who walks close by, and whom the latest keyframes show elsewhere."""
+    depths_m = frame.sketch.planes[Z]
+    near_m = np.quantile(depths_m[depths_m > 0], 0.15)
+    return any(
+        near_m < each.sketch.median_depth_m / 2 and _only_in_front(found) and found.confirmed > _ALIBI_OVERLAP / 2
+        for each in neighbours
+        for found in [_agreement(frame, [each], noise)]
+    )
 
 
 def _is_backed(judge: Keyframe, others: Sequence[Keyframe], keyframes: Keyframes, noise: Noise) -> bool:

@@ -98,6 +98,10 @@ class Surface:
         self.table[places // SLOTS, HITS, places % SLOTS], self.table[places // SLOTS, X, places % SLOTS] = 0, NOWHERE
         self.refit(np.unique(places // SLOTS))
 
+    def weaken(self, places: np.ndarray) -> None:
+        self.table[places // SLOTS, HITS, places % SLOTS] -= 1
+        self.erase(places[self.field(HITS, places) == 0])
+
     def move(self, submap: int, motion: np.ndarray) -> None:
         chunks = np.flatnonzero(self.submaps[: self.count] == submap)
         held = self.table[chunks, HITS, None] > 0

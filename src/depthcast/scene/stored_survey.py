@@ -21,7 +21,7 @@ from depthcast.sensing.noise import Noise
 from depthcast.support.archives import Archive, Members
 
 _RECORD, _OLD_RECORD = "survey/record.json", "keyframes/record.json"
-_GAPS = ("sizes", "votes", "ranges")
+_GAPS = ("sizes", "votes", "overshoots", "ranges")
 
 
 class _Keyframe(BaseModel):
@@ -79,6 +79,7 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
         sensors.append({"name": name, "noise": vars(noise), "body_camera": camera})
         arrays |= {f"survey/sensors/{index}/{key}": getattr(survey.gaps[name], key) for key in _GAPS}
         arrays[f"survey/sensors/{index}/body"] = body and body.planes
+    arrays["map/guesses"] = world.guesses.table[: world.guesses.count]
     arrays["survey/numbers"] = np.array(list(survey.placed), np.int64)
     arrays["survey/poses"] = np.array(list(survey.placed.values())).reshape(-1, 4, 4)
     arrays["map/surface"], (arrays["map/keys"], arrays["map/air"]) = (
@@ -131,6 +132,8 @@ def read_survey(archive: Archive, keyframe_views: Sequence[View], budget_mb: flo
         raise ValueError("its map or its trajectory is damaged")
     survey.map = Map(np.array(record.origin_m), record.cell_m)
     survey.map.surface = Surface(record.cell_m, table, np.full(len(table), -1))
+    table = archive.array("map/guesses", np.float32, None, FIELDS, SLOTS)
+    survey.map.guesses = Surface(survey.map.guesses.cell_m, table, np.full(len(table), -1))
     survey.map.air = Air(record.cell_m, keys, archive.array("map/air", np.uint8, len(keys), ROWS))
     return survey
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -51,23 +51,29 @@ class Survey:
     @classmethod
     def of(cls, views: Iterable[View], budget_mb: float) -> "Survey":
         """Of a recording, which is read once. Its first frames give the noise before any is mapped."""
-        survey, views = cls(budget_mb), iter(views)
+        views = iter(views)
         first = list(itertools.islice(views, KEPT_WHOLE))
-        survey.learn_noise(first)
-        for view in itertools.chain(first, views):
+
+        def begun(suspects: Container[int]) -> Survey:
+            survey = cls(budget_mb)
+            survey.learn_noise([view for number, view in enumerate(first) if number not in suspects])
+            survey._noise_known_to = len(first)
+            for view in first:
+                survey.add(view, FIT_PATIENCE)
+            return survey
+
+        if 0 < len(suspects := (survey := begun(())).screen.suspects) < len(first) / 2:
+            survey = begun(suspects)
+        for view in views:
             survey.add(view, FIT_PATIENCE)
         if survey.screen.held:
             survey._apply(survey.screen.settle(survey.keyframes, survey._noise(survey.screen.held[-1].view)))
-        if (suspects := survey.screen.suspects) and len(survey.names) == len(first):
-            survey.learn_noise([view for number, view in enumerate(first) if number not in suspects])
-            survey._noise_known_to = len(first)
         return survey
 
     def learn_noise(self, views: Sequence[View]) -> None:
         for sensor in dict.fromkeys(view.sensor for view in views):
             self.gaps[sensor] = gaps_of([view for view in views if view.sensor == sensor])
             self.noises[sensor] = self.gaps[sensor].noise()
-        self._noise_known_to = len(self.names) + len(views)
 
     def add(self, view: View, patience: int = LIVE_PATIENCE) -> np.ndarray | None:
         """The frame's world_from_camera, or None if it has no say."""
@@ -170,11 +176,8 @@ class Survey:
     def _drop(self, numbers: set[int], others: Sequence[View] = ()) -> None:
         """These frames had a say that they should not have had."""
         self.keyframes = Keyframes([frame for frame in self.keyframes.frames if frame.number not in numbers])
-        known_to = self._noise_known_to
-        self.learn_noise(
-            [*(frame.view for frame in self.keyframes.frames), *others] if len(self.names) > known_to else []
-        )
-        self._noise_known_to = known_to
+        if len(self.names) > self._noise_known_to:
+            self.learn_noise([*(frame.view for frame in self.keyframes.frames), *others])
         self.map_anew()
 
     def _place(self, frame: Keyframe) -> np.ndarray:

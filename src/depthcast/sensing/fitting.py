@@ -22,6 +22,9 @@ _FULL_BIN, _PRIOR_WEIGHT = 200, 0.03  # gaps in a bin are not independent, so it
 _LEAST = 0.1  # of the prior. Frames from one place share their errors, and so hide them
 # A far reading is put to a frame that was much nearer, and is false if that one saw well past it.
 _NEARER, _FALSE_BEYOND, _MOST_FALSE, _LEAST_VOTES = 0.75, 0.12, 0.06, 60
+# How seldom a reading may overshoot, and by how little and how much. Past so many percent, something has moved.
+_SELDOM, _OVERSHOOTS, _PERCENTS = 0.002, (0.03, 0.18), 36
+_USUAL_FRAME = 0.5  # a quantile, so that people who pass do not count
 _VIEWS, PARTNERS = 24, (0, 1, 3, 7, 15)  # the frames that each is compared with, by their ranks in likeness
 
 
@@ -29,21 +32,26 @@ _VIEWS, PARTNERS = 24, (0, 1, 3, 7, 15)  # the frames that each is compared with
 class Gaps:
     """Counts of how pairs of frames differ. They add up, so a stream's take no more room as it grows."""
 
-    SHAPES = ((len(_RANGES_M), len(_SLOPES), 2, len(_GAPS)), (len(_RANGES_M), 2), (len(_RANGES_M),))
+    SHAPES = ((len(_RANGES_M), len(_SLOPES), 2, len(_GAPS)), (len(_RANGES_M), 2), (_PERCENTS,), (len(_RANGES_M),))
 
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(Gaps.SHAPES[0]))  # range, slope, unsure, size
     votes: np.ndarray = field(default_factory=lambda: np.zeros(Gaps.SHAPES[1]))  # range; true or false
-    ranges: np.ndarray = field(default_factory=lambda: np.zeros(Gaps.SHAPES[2]))  # of all readings
+    overshoots: np.ndarray = field(default_factory=lambda: np.zeros(Gaps.SHAPES[2]))  # frames, by percent
+    ranges: np.ndarray = field(default_factory=lambda: np.zeros(Gaps.SHAPES[3]))  # of all readings
 
     def count(self, view: View, others: Sequence[View]) -> None:
         """Add one frame, against some others of its sensor."""
         sample_m = view.depth_m[::4, ::4]
         self.ranges[:] += np.histogram(sample_m[sample_m > 0], np.r_[0, _RANGES_M[1:], np.inf])[0] / sample_m.size
+        overshoots = np.zeros(_PERCENTS)
         for other in others:
             for a, b in ((view, other), (other, view)):
                 transfer, focal_px = pixel_transfer(b.camera, a.camera), b.camera.K[0, 0]
                 images = a.depth_m, _confidence(a), b.depth_m, _confidence(b)
-                _count(*map(_frozen, images), transfer, focal_px, slope_reach_px(focal_px), self.sizes, self.votes)
+                counts = self.sizes, self.votes, overshoots
+                _count(*map(_frozen, images), transfer, focal_px, slope_reach_px(focal_px), *counts)
+        if overshoots.sum() * _SELDOM > 1:
+            self.overshoots[np.searchsorted(overshoots.cumsum(), (1 - _SELDOM) * overshoots.sum())] += 1
 
     def noise(self) -> Noise:
         if not self.ranges.any():
@@ -58,7 +66,11 @@ class Gaps:
         gains = np.log(sigmas_m / noise.sigma_m(depths_m, _SLOPES[0]))[unsure == 1]  # their slopes are mostly noise
         gain = np.average(np.r_[gains, np.log(2)], weights=np.r_[weights[unsure == 1], 1])
         # Unsure readings are mostly of the middle level, half way to a confidence of 0.
-        return replace(noise, unsure_gain=max(2 * float(np.exp(gain)) - 1, 1.5), reach_m=self._reach_m(prior))
+        noise = replace(noise, unsure_gain=max(2 * float(np.exp(gain)) - 1, 1.5), reach_m=self._reach_m(prior))
+        if not self.overshoots.any():
+            return noise
+        percent = np.searchsorted(self.overshoots.cumsum(), _USUAL_FRAME * self.overshoots.sum()) + 1
+        return replace(noise, overshoot=float(np.clip(percent / 100, *_OVERSHOOTS)))
 
     def _reach_m(self, prior: Noise) -> float:
         """Where readings turn false and stay so. With no such place, a little past the farthest that were proven."""
@@ -141,6 +153,7 @@ def _count(
     reach: int,
     sizes: np.ndarray,
     votes: np.ndarray,
+    overshoots: np.ndarray,
 ) -> None:
     height, width = other_m.shape
     for sample in range(min(_SAMPLES, depth_m.size)):
@@ -157,8 +170,12 @@ def _count(
         far_m, gap = max(own_m, measured_m), measured_m - z
         if z < _NEARER * own_m and gap > -_FALSE_BEYOND * own_m:
             votes[_bin(own_m, _RANGES_M[0], len(votes)), 1 if gap > _FALSE_BEYOND * own_m else 0] += 1
-        across = gentler_step(measured_m, other_m[row, column - reach], other_m[row, column + reach])
-        down = gentler_step(measured_m, other_m[row - reach, column], other_m[row + reach, column])
+        left_m, right_m = other_m[row, column - reach], other_m[row, column + reach]
+        above_m, below_m = other_m[row - reach, column], other_m[row + reach, column]
+        percent = 100 * (1 - z / max(min(measured_m, left_m, right_m, above_m, below_m), z))
+        if percent < _PERCENTS:
+            overshoots[int(percent)] += 1
+        across, down = gentler_step(measured_m, left_m, right_m), gentler_step(measured_m, above_m, below_m)
         slope = np.hypot(across, down) * focal_px / reach
         # The nearer reading has a part in the gap too.
         share = abs(gap) / far_m / np.sqrt(1 + (min(own_m, measured_m) / far_m) ** 3)

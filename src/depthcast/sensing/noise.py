@@ -30,6 +30,7 @@ class Noise:
     unsure_gain: float  # σ is so many times as large at a confidence of 0
     reach_m: float  # past this the sensor invents surfaces
     typical_m: float  # the median depth of the frames that it was fitted to
+    overshoot: float = 0.05  # a share of the depth. Errors have long tails: a reading is seldom too far by more
 
     @classmethod
     def prior(cls, typical_m: float = _ROOM_M) -> "Noise":
