@@ -64,7 +64,7 @@ def test_the_floor_is_followed_up_a_ramp():
     def on_ramp(x):
         camera = eye(x, z=0.6 + slope * max(x - 2, 0))
         ramp_m, boxes_m = plane_depth(camera, (-slope, 0, 1), -2 * slope), depth_of(camera, [*room(x=(-1, 9)), crate])
-        return dc.Frame(camera=camera, depth=np.where(ramp_m > 0, np.minimum(ramp_m, boxes_m), boxes_m))
+        return dc.Frame(camera=camera, depth=np.where(ramp_m > 0, np.minimum(ramp_m, boxes_m), boxes_m), up=(0, 0, 1))
 
     (plan,) = streamed(map(on_ramp, np.linspace(0, 6.5, 27))).floor_maps()
     assert share(plan, patch((1.5, 8), (-0.8, 0.3)), FREE) > 0.99 and np.ptp(plan.heights_m) > 0.5

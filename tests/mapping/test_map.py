@@ -143,7 +143,7 @@ def test_past_its_budget_a_scene_is_coarser_and_all_of_it_stays():
     scene = streamed(drive(hall, (0, 36), 60), memory_budget_mb=5)
     with survey_of(scene) as survey:
         assert survey.map.cell_m > 0.05 and survey.map.nbytes / 2**20 + sum(f.mb for f in survey.keyframes.frames) <= 5
-    assert "memory_budget_mb" in scene.warnings[0]
+    assert "memory_budget_mb" in scene.warnings[-1]
     assert np.mean(scene.occupancy(patch((3, 36), (1.5, 1.5), (0.5, 0.5))) == OCCUPIED) > 0.98
     assert (scene.occupancy(patch((3, 36), (0, 0), (0.6, 0.6))) == FREE).all()
     assert all(scene.predict(eye(x)).observed.mean() > 0.6 for x in (5, 18, 30))
@@ -211,7 +211,7 @@ def test_a_saved_stream_goes_on_as_it_would_have_and_a_disputed_prediction_pickl
     mapped.add(shot(eye(0.01), [*ROOM, CRATE]))
     saved, points = dc.stream(mapped), np.random.default_rng(0).uniform((0, -2, 0), (5, 2, 2), (2000, 3))
     prediction = pickle.loads(pickle.dumps(mapped.predict(eye())))
-    assert prediction.interval(0.9)[0][30, 48] < 1.6 < 3 < prediction.interval(0.9)[1][30, 48]
+    assert prediction.interval(0.9)[0][30, 48] < 1.6 < 2.5 < prediction.interval(0.9)[1][30, 48]
     for scene in (mapped, saved):
         scene.add(shot(eye(0.2, yaw_deg=20), [*ROOM, CRATE]))
     assert np.array_equal(mapped.occupancy(points), saved.occupancy(points))

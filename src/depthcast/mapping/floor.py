@@ -69,8 +69,8 @@ def _patches(treads_m: np.ndarray, spacing_m: float, rise_m: float) -> tuple[np.
     parted = np.diff(tiles, axis=0, prepend=np.nan).any(1) | (np.diff(heights_m, prepend=0) > 0.7 * rise_m)
     counts = np.diff(starts := np.flatnonzero(parted), append=len(heights_m))
     low_m, middle_m, high_m = (heights_m[starts + (share * counts).astype(int)] for share in (0.2, 0.5, 0.8))
-    areas_m2 = np.minimum(counts * spacing_m**2, _TILE_M**2)
-    level = (high_m - low_m <= rise_m) & (areas_m2 > 0.1 * _TILE_M**2)
+    areas_m2 = np.minimum(counts * (2 * spacing_m) ** 2, _TILE_M**2)  # distant points lie further apart
+    level = (high_m - low_m <= rise_m) & (areas_m2 > 0.4 * _TILE_M**2)
     return np.c_[(tiles[starts] + 0.5) * _TILE_M, middle_m][level], areas_m2[level]
 
 

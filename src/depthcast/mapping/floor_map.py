@@ -22,6 +22,7 @@ _GAP_M, _CRACK_M = (
     0.2,
     0.08,
 )  # half the width of a gap in a floor that is taken for floor, without and with a drop in it
+_BRINK_STEPS = 6
 _SLAB_M = 0.15  # any further under a floor may be the ceiling of the storey below
 _STOOD_M, _STRIDE_M = 0.3, 1.0  # the radius of where the robot stood, and the longest step that is taken to be straight
 
@@ -169,15 +170,22 @@ def _storey(scene: Upright, floor: Floor, robot: Robot) -> FloorMap:
     # Nothing under a measured floor counts, since a polished one mirrors the room.
     measured = grid.marked(points_m[(above_m <= slack_m) & (above_m > -_MOST_ERROR_M)])
     firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.spacing_m
-    drops = grid.marked(points_m[(above_m < -slack_m) & (above_m > np.where(scene.is_tread, -1, -_SLAB_M))]) & ~firm
-    drops |= air(grid.grown(firm, _STRIDE_M) & ~firm, below_m, below_m)
     # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
-    holes = grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm
-    drops = grid.grown(grid.grown(drops, 2 * _GAP_M) & holes | drops, scene.spacing_m + 0.7 * robot.cell_m)
-    clear_to_m, blocked = robot.height_m or min(camera_m, top_m), _blocked(grid, scene, blocks)
-    clear = air(~holes, min(scene.lift_m, clear_to_m), clear_to_m)
-    # The air keeps a margin from things, which a cell is forgiven if its floor was seen.
-    seen = ~holes & (grid.grown(clear, _CRACK_M) | grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2))
+    holes, clear_to_m = (
+        grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm,
+        robot.height_m or min(camera_m, top_m),
+    )
+    clear, blocked = air(~holes, min(scene.lift_m, clear_to_m), clear_to_m), _blocked(grid, scene, blocks)
+    blocked |= grid.closed(blocked, _GAP_M) & ~clear
+    brinks = grid.grown(firm, _STRIDE_M) & ~firm
+    drops = grid.marked(points_m[(above_m < -slack_m) & (above_m > np.where(scene.is_tread, -1, -_SLAB_M))]) & brinks
+    drops |= air(brinks, below_m, below_m)
+    for _ in range(_BRINK_STEPS):  # what lies just past a brink is hidden by it
+        drops |= grid.grown(drops, max(_CRACK_M, robot.cell_m)) & holes & ~blocked
+    drops = grid.grown(drops, scene.spacing_m + 0.7 * robot.cell_m)
+    # The air keeps a margin from things, which a cell is forgiven if its own floor was seen.
+    beside = grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2)
+    seen = clear | firm & (grid.grown(grid.closed(clear, _GAP_M), _CRACK_M) | beside)
     # A camera in a hand may have passed over a table, which is higher than the robot.
     stood = grid.marked(_walked(way_m, robot.cell_m), _STOOD_M)
     stood &= ~grid.closed(grid.marked(points_m[scene.is_tread & (above_m >= top_m) & (above_m < camera_m)]), _GAP_M)

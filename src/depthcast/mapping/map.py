@@ -194,10 +194,13 @@ class Map:
         rows[:, RADIUS] = np.maximum(self.cell_m, 0.8 * depths_m[picked] / camera.K[0, 0])
         rows[:, HITS], rows[:, ARRIVED] = 1, arrived[picked] * (number + 1)
         self.surface.insert(rows, submap, near)
-        if len(shading := picked[arrived[picked]]):
-            steps_m = np.arange(-_SHADOW_CELLS, _SHADOW_CELLS, 0.6) * self.cell_m
-            along_m = depths_m[shading, None] + np.maximum(steps_m, -SIGMAS * sigmas_m[shading, None])
-            self._forget((eye_m + rays[shading, None] * along_m[..., None]).reshape(-1, 3))
+        if arrived.any():
+            shading = np.flatnonzero(arrived)[
+                np.unique(keys_of(points_m[arrived], self.cell_m / 2), return_index=True)[1]
+            ]
+            ends_m = -np.minimum(SIGMAS * sigmas_m[shading], _SHADOW_CELLS * self.cell_m), _SHADOW_CELLS * self.cell_m
+            along_m = depths_m[shading] + np.linspace(*ends_m, 2 * _SHADOW_CELLS)
+            self._forget((eye_m + rays[shading] * along_m[..., None]).reshape(-1, 3))
         return int(np.count_nonzero(arrived))
 
     def _guess(self, readings: Readings, submap: int) -> None:
@@ -217,7 +220,7 @@ class Map:
             rows = np.zeros((len(picked), FIELDS), np.float32)
             rows[:, : Z + 1], rows[:, RADIUS], rows[:, HITS] = (
                 points_m[picked],
-                _GUESS_ERROR * sample_m[v, u][picked],
+                np.maximum(_GUESS_ERROR * sample_m[v, u][picked], guesses.cell_m),
                 MOST_HITS,
             )
             guesses.insert(rows, submap, guesses.chunks_within(points_m.min(0), points_m.max(0)))

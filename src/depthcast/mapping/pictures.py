@@ -27,7 +27,7 @@ class Pictures:
 
     views: Sequence[View]
     noises: Noises  # of each sensor
-    disputed: View | None  # what the latest frame alone claims against the scene; it has depth only there
+    disputed: View | None  # another answer, where the latest frame and the scene differ; it has depth only there
     unfolded_m: Mapping[View, np.ndarray]  # a keyframe's own frame's depth, if others are folded in
 
     def as_measured(self, view: View) -> View:
@@ -52,7 +52,7 @@ class Changes:
         left[left] = self._map.is_air(points_m[left])
         if left.any():
             found, nearest = self._map.nearest(points_m[left], 2 * self._map.cell_m)
-            found[found] = nearest[:, MISSES] < 2
+            found[found] = nearest[:, MISSES] < np.where(nearest[:, ARRIVED], 1, 2)
             left[left] = ~found
         front_m = self._drawn(
             sketch, (rows[:, ARRIVED] > frame.latest + 1) & (rows[:, HITS] > 1) & (rows[:, MISSES] == 0)
@@ -63,14 +63,23 @@ class Changes:
         beyond_m = sketch.on_pixels(least_near(np.where(hidden, front_m, 0), 1))
         return _on_surface_of(left, sketch, depth_m) | (depth_m > beyond_m * (1 + 2 * GROSS))
 
-    def disputed_in(self, frame: Keyframe) -> np.ndarray | None:
-        """The same, for the pixels of the latest frame that only it has differed in."""
-        sketch, rows = frame.sketch, self._rows
-        new_m = self._drawn(sketch, (rows[:, ARRIVED] == frame.number + 1) & (rows[:, HITS] == 1))
-        old_m = self._drawn(sketch, rows[:, MISSES] == 1)
-        is_new = np.abs(new_m - sketch.planes[Z]) < GROSS * sketch.planes[Z]
-        cells = _patches(is_new) | _patches(old_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
-        return _on_surface_of(cells, sketch, frame.view.depth_m) if cells.any() else None
+    def dispute(self, latest: Keyframe) -> tuple[np.ndarray | None, View | None]:
+        """The pixels in which only the latest frame has differed from the scene, and the other answer to what is there.
+
+        If it sees through something that had arrived, the earlier frames side with it, and that thing is the other.
+        """
+        sketch, rows, depth_m = latest.sketch, self._rows, latest.view.depth_m
+        arrived, missed = rows[:, ARRIVED] > 0, rows[:, MISSES] == 1
+        new_m = self._drawn(sketch, (rows[:, ARRIVED] == latest.number + 1) & (rows[:, HITS] == 1))
+        old_m, guest_m = self._drawn(sketch, missed & ~arrived), self._drawn(sketch, missed & arrived)
+        alone = _patches(np.abs(new_m - sketch.planes[Z]) < GROSS * sketch.planes[Z])
+        alone |= _patches(old_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
+        guests = _patches(guest_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
+        if not (alone.any() or guests.any()):
+            return None, None
+        pixels = _on_surface_of(alone, sketch, depth_m)
+        guest_m = np.nan_to_num(least_near(np.where(guests, guest_m, 0), 2), posinf=0)
+        return pixels, View(latest.view.camera, np.where(pixels, depth_m, sketch.on_pixels(guest_m)))
 
     def _drawn(self, sketch: Sketch, which: np.ndarray) -> np.ndarray:
         if not which.any():

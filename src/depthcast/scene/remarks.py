@@ -32,14 +32,15 @@ class Remarks:
         is_parked = last and np.array_equal(last.camera.world_from_camera, view.camera.world_from_camera)
         if number % self._stride == 0 and (parked_counts or not is_parked):
             self._stride *= 1 if len(self._views) < _SAMPLE else 2
-            views = self._views | {number: View(view.camera, view.depth_m, name=view.name)}
+            views = self._views | {number: View(view.camera, view.depth_m, name=view.name, sensor=view.sensor)}
             self._views = {each: views[each] for each in views if each % self._stride == 0}
 
-    def lasting(self, seen: int, suspects: Mapping[int, str]) -> list[str]:
+    def lasting(self, seen: int, suspects: Mapping[int, str], bodies: Mapping[str | None, Body]) -> list[str]:
         """The notes, and what looks wrong with the frames as a whole."""
         is_whole_capture = 4 * len(suspects) > seen
         views = {number: view for number, view in self._views.items() if is_whole_capture or number not in suspects}
         if self._diagnosis[0] != list(views):
+            views = {n: bodies[v.sensor].left_out_of(v) if v.sensor in bodies else v for n, v in views.items()}
             frames = [Frame(camera=v.camera, depth=v.depth_m, name=v.name or str(n)) for n, v in views.items()]
             self._diagnosis = list(views), quick_warnings(frames)
         return list(dict.fromkeys([*self.notes, *self._diagnosis[1]]))

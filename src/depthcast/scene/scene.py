@@ -193,7 +193,9 @@ class Scene:
 
     def _lasting_warnings(self, survey: Survey) -> list[str]:
         own = self._state.log.warnings if self._state else []
-        return list(dict.fromkeys([*own, *survey.remarks.lasting(len(survey.names), survey.screen.suspects)]))
+        return list(
+            dict.fromkeys([*own, *survey.remarks.lasting(len(survey.names), survey.screen.suspects, survey.bodies)])
+        )
 
     def _write(self, file: Any) -> None:
         with survey_of(self) as survey:

@@ -252,9 +252,9 @@ class Survey:
         # If the camera has hardly moved, its pose is not to blame, and something large may have come or gone.
         if self.screen.held and self.keyframes.nearest(self.screen.held[-1], 1)[1][0] < NEAR:
             disputed = self.screen.held[-1].view
-        elif (latest := self.screen.previous) and (pixels := changes.disputed_in(latest)) is not None:
-            disputed = without(latest.view, ~pixels)
-            if (last := self.keyframes.frames[-1]).number == latest.number and last.view.depth_m.shape == pixels.shape:
+        elif latest := self.screen.previous:
+            (pixels, disputed), last = changes.dispute(latest), self.keyframes.frames[-1]
+            if last.number == latest.number and last.view.depth_m.shape == latest.view.depth_m.shape:
                 shown[last] = without(shown[last], pixels)
         unfolded_m = {view: frame.unfolded_m for frame, view in shown.items() if frame.unfolded_m is not None}
         views = [view for view in shown.values() if view.depth_m.any()]
