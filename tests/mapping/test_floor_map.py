@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from analytic import plane_depth
-from boxes import box, depth_of, drive, eye, patch, room, shot, states_at, streamed
+from boxes import box, depth_of, drive, eye, patch, room, states_at, streamed
 
 import depthcast as dc
 from depthcast.mapping.map import FREE, OCCUPIED, UNKNOWN

@@ -16,6 +16,7 @@ from depthcast.support.limits import MAX_KEYFRAMES
 KEPT_WHOLE = 32  # frames; a scene of no more folds none
 NEAR = 0.12  # between `viewpoints`: a turn of 7°, or a step of 8% of the depth
 _NEIGHBOURS, _NEW_SHARE = 8, 0.2
+_MOST_FURTHER = 2  # a keyframe stands for another only from so many times as far
 _CANDIDATES, _SPARE_SHARE, _LEAST_PIXELS = 6, 0.02, 48 * 36
 _BYTES_A_PIXEL = 72  # about three times what a view holds, for its part in the work of queries and saving
 
@@ -135,7 +136,7 @@ def _share_left(frame: Keyframe, others: Sequence[Keyframe], noise: Noise, enoug
     left = frame.sketch.planes[Z] > 0
     measured = np.count_nonzero(left)
     for other in others:
-        verdicts = other.sketch.verdicts_on(frame.sketch, noise)
+        verdicts = other.sketch.verdicts_on(frame.sketch, noise, _MOST_FURTHER)
         left &= verdicts != CONFIRMED if confirming else verdicts == UNSEEN
         if np.count_nonzero(left) < enough * measured:
             break

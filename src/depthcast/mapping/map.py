@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from depthcast.geometry.camera import Camera, centre
@@ -18,7 +19,7 @@ from depthcast.geometry.warp import landing
 from depthcast.mapping.air import SURE, Air
 from depthcast.mapping.cubes import keys_of
 from depthcast.mapping.nearest import nearest_places
-from depthcast.mapping.readings import DEPTH, SIGMA, THROUGH, Readings
+from depthcast.mapping.readings import DEPTH, SIGMA, THROUGH, Readings, square
 from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, MOST_HITS, RADIUS, RANGE, VARIANCE, Surface, Z
 from depthcast.sensing.sight import SIGMAS
 
@@ -26,6 +27,7 @@ UNKNOWN, FREE, OCCUPIED = -1, 0, 100
 FARTHEST_M = 2.0  # of `distance`
 _ROOM_CELL_M, _ROOM_DEPTHS_M = 0.04, (1.0, 10.0)  # other scenes get that cell times a power of two
 _THICKEST_CELLS = 8  # how far a point's error may make space occupied
+_PATCH_RAD = 0.035  # half the width of the least change that counts as one
 _SHADOW_CELLS = 8  # how deep a thing that has arrived is taken to be
 _GUESS_CELLS, _GUESS_ERROR, _GUESS_STRIDE_PX = (
     5,
@@ -68,18 +70,20 @@ class Map:
             + sum(each.air.nbytes for each in self.submaps.values())
         )
 
-    def add(self, readings: Readings, number: int, may_move: bool = False) -> float:
-        """Returns the share of the image in which something has arrived or left."""
+    def add(self, readings: Readings, number: int, may_move: bool = False) -> bool:
+        """Returns whether a patch of the image shows that something has arrived or left."""
         camera, planes, pose = readings.camera, readings.planes, self._pose(readings.camera.world_from_camera)
         submap = self._submap_for(number, pose) if may_move else -1
         near = self._chunks_in_view(self.surface, camera, float(max(planes[DEPTH].max(), planes[THROUGH].max())))
-        explained, vacated_px = self.surface.look(near, camera.K, pose, planes)
-        arrived_px = self._found(readings, ~explained & (planes[DEPTH] > 0), number, submap, near)
+        explained, changed = self.surface.look(near, camera.K, pose, planes)
+        arrivals = self._found(readings, ~explained & (planes[DEPTH] > 0), number, submap, near)
         self._guess(readings, submap)
         self.air.clear(camera.K, pose, planes[THROUGH:])
         if own := self.submaps.get(submap if may_move else -2):
             own.air.clear(camera.K, invert_pose(own.map_from_anchor) @ pose, planes[THROUGH:])
-        return (vacated_px + arrived_px) / planes[DEPTH].size
+        changed[arrivals] = True
+        patches = cv2.erode(changed.view(np.uint8), square(max(round(_PATCH_RAD * camera.K[0, 0]), 1)))
+        return bool(patches.any())
 
     def erase(self, camera: Camera, low_m: np.ndarray, high_m: np.ndarray) -> None:
         """Take out the points that lie between two depth images."""
@@ -178,8 +182,10 @@ class Map:
         eye_m = centre(camera) - self.origin_m
         return surface.chunks_within(eye_m + rays_m.min(0), eye_m + rays_m.max(0))
 
-    def _found(self, readings: Readings, new: np.ndarray, number: int, submap: int, near: np.ndarray) -> int:
-        """Make points of the readings that none explains. Returns how many of those lie in known air."""
+    def _found(
+        self, readings: Readings, new: np.ndarray, number: int, submap: int, near: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Make points of the readings that none explains. Returns the pixels of those that lie in known air."""
         camera, (v, u) = readings.camera, np.nonzero(new)
         depths_m, sigmas_m, eye_m = (
             readings.planes[DEPTH, v, u],
@@ -201,7 +207,7 @@ class Map:
             ends_m = -np.minimum(SIGMAS * sigmas_m[shading], _SHADOW_CELLS * self.cell_m), _SHADOW_CELLS * self.cell_m
             along_m = depths_m[shading] + np.linspace(*ends_m, 2 * _SHADOW_CELLS)
             self._forget((eye_m + rays[shading] * along_m[..., None]).reshape(-1, 3))
-        return int(np.count_nonzero(arrived))
+        return v[arrived], u[arrived]
 
     def _guess(self, readings: Readings, submap: int) -> None:
         """A guess stands until a few looks from within reach have shown what is really there."""

@@ -27,7 +27,7 @@ class Pictures:
 
     views: Sequence[View]
     noises: Noises  # of each sensor
-    disputed: View | None  # another answer, where the latest frame and the scene differ; it has depth only there
+    disputed: Sequence[View]  # the answers where the latest frame and the scene differ, with depth only there
     unfolded_m: Mapping[View, np.ndarray]  # a keyframe's own frame's depth, if others are folded in
 
     def as_measured(self, view: View) -> View:
@@ -63,23 +63,25 @@ class Changes:
         beyond_m = sketch.on_pixels(least_near(np.where(hidden, front_m, 0), 1))
         return _on_surface_of(left, sketch, depth_m) | (depth_m > beyond_m * (1 + 2 * GROSS))
 
-    def dispute(self, latest: Keyframe) -> tuple[np.ndarray | None, View | None]:
-        """The pixels in which only the latest frame has differed from the scene, and the other answer to what is there.
+    def dispute(self, latest: Keyframe) -> tuple[np.ndarray | None, list[View]]:
+        """The pixels in which the latest frame stands alone against the scene, and the answers to what is there.
 
-        If it sees through something that had arrived, the earlier frames side with it, and that thing is the other.
+        If it sees through something that had arrived, the frames from before that are on its side.
         """
-        sketch, rows, depth_m = latest.sketch, self._rows, latest.view.depth_m
-        arrived, missed = rows[:, ARRIVED] > 0, rows[:, MISSES] == 1
+        sketch, rows, view = latest.sketch, self._rows, latest.view
         new_m = self._drawn(sketch, (rows[:, ARRIVED] == latest.number + 1) & (rows[:, HITS] == 1))
-        old_m, guest_m = self._drawn(sketch, missed & ~arrived), self._drawn(sketch, missed & arrived)
-        alone = _patches(np.abs(new_m - sketch.planes[Z]) < GROSS * sketch.planes[Z])
-        alone |= _patches(old_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
-        guests = _patches(guest_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
-        if not (alone.any() or guests.any()):
-            return None, None
-        pixels = _on_surface_of(alone, sketch, depth_m)
-        guest_m = np.nan_to_num(least_near(np.where(guests, guest_m, 0), 2), posinf=0)
-        return pixels, View(latest.view.camera, np.where(pixels, depth_m, sketch.on_pixels(guest_m)))
+        old_m = self._drawn(sketch, rows[:, MISSES] == 1)
+        new = _patches(np.abs(new_m - sketch.planes[Z]) < GROSS * sketch.planes[Z])
+        old = _patches(old_m * (1 + 2 * GROSS) < sketch.planes[CLEAR])
+        if not (new.any() or old.any()):
+            return None, []
+        guests = _patches(np.isfinite(self._drawn(sketch, (rows[:, MISSES] == 1) & (rows[:, ARRIVED] > 0))))
+        old_m = np.nan_to_num(least_near(np.where(old, old_m, 0), 1), posinf=0)
+        answers_m = view.depth_m * _on_surface_of(new | old, sketch, view.depth_m), sketch.on_pixels(old_m)
+        alone = _on_surface_of(
+            new | old & ~cv2.dilate(guests.view(np.uint8), square(3)).view(bool), sketch, view.depth_m
+        )
+        return alone, [View(view.camera, depth_m) for depth_m in answers_m if depth_m.any()]
 
     def _drawn(self, sketch: Sketch, which: np.ndarray) -> np.ndarray:
         if not which.any():

@@ -61,12 +61,12 @@ class Sketch:
     def on_pixels(self, cells: np.ndarray) -> np.ndarray:
         return cells.repeat(self.cell_px, 0).repeat(self.cell_px, 1)[: self.camera.height, : self.camera.width]
 
-    def verdicts_on(self, other: "Sketch", noise: Noise) -> np.ndarray:
-        """What this sketch says of the point in each of the other's cells."""
+    def verdicts_on(self, other: "Sketch", noise: Noise, most_further: float = np.inf) -> np.ndarray:
+        """What this sketch says of the point in each of the other's cells, unless it is so many times as far."""
         verdicts = np.zeros(other.planes.shape[1:], np.uint8)
         # Slack grows with range as a parabola, which two depths fix.
         near, far = (float(noise.slack_m(each, each)) / each for each in (noise.typical_m, 2 * noise.typical_m))
-        slacks = max(2 * near - far, 0), (far - near) / noise.typical_m, noise.reach_m
+        slacks = max(2 * near - far, 0), (far - near) / noise.typical_m, noise.reach_m, float(most_further)
         _judge(self.planes, self.cell_px, pixel_transfer(self.camera, other.camera), other.planes, *slacks, verdicts)
         return verdicts
 
@@ -137,13 +137,14 @@ def _judge(
     slack_share: float,
     slack_a_m2: float,
     reach_m: float,
+    most_further: float,
     verdicts: np.ndarray,
 ) -> None:
     for y in range(judged.shape[1]):
         for x in range(judged.shape[2]):
             u, v, z = moved(transfer, judged[U, y, x], judged[V, y, x], judged[Z, y, x])
             u, v, scale = (u + 0.5) / cell_px, (v + 0.5) / cell_px, max(z, judged[Z, y, x])
-            if not (judged[Z, y, x] > 0 and z > 0 and 0 <= u < judge.shape[2] and 0 <= v < judge.shape[1]):
+            if not (0 < z < most_further * judged[Z, y, x] and 0 <= u < judge.shape[2] and 0 <= v < judge.shape[1]):
                 continue
             row, column, slack = int(v), int(u), max(GROSS, slack_share + slack_a_m2 * scale) * scale
             if sight(judge[CLEAR, row, column], z, 2 * slack) == SEES_THROUGH and scale < reach_m:

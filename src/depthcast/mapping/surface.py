@@ -65,17 +65,18 @@ class Surface:
 
     def look(
         self, chunks: np.ndarray, K: np.ndarray, map_from_camera: np.ndarray, planes: np.ndarray
-    ) -> tuple[np.ndarray, float]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Put these chunks' points to a frame's readings.
 
-        Returns which pixels they explain, and how many show through a surface that was well established.
+        Returns which pixels they explain, and which show through a surface that was well established.
         """
         claims, to_pixels = np.full(planes.shape[1:], -1, np.int64), K @ map_from_camera[:3, :3].T
         eye_m, cell_px = map_from_camera[:3, 3].astype(np.float32), np.float32(self.cell_m * K[0, 0])
         cell_m = np.float32(self.cell_m)
-        vacated_px = _look(self.table, chunks, eye_m, to_pixels.astype(np.float32), cell_m, cell_px, planes, claims)
+        vacated = np.zeros(claims.shape, np.bool_)
+        _look(self.table, chunks, eye_m, to_pixels.astype(np.float32), cell_m, cell_px, planes, claims, vacated)
         self.refit(chunks)
-        return claims >= 0, vacated_px
+        return claims >= 0, vacated
 
     def insert(self, rows: np.ndarray, submap: int, near: np.ndarray) -> None:
         """Each point takes an empty slot of one of the `near` chunks that is in its cube, or else of a new chunk."""
@@ -173,14 +174,10 @@ def _look(
     cell_px: Any,
     planes: np.ndarray,
     claims: np.ndarray,
-) -> float:
+    vacated: np.ndarray,
+) -> None:
     """`cell_px` is a cell's width at a depth of 1 m. `claims` gets the index in `table` of a point for each pixel."""
-    height, width, sigmas, vacated_px = (
-        np.float32(planes.shape[1]),
-        np.float32(planes.shape[2]),
-        np.float32(SIGMAS),
-        0.0,
-    )
+    height, width, sigmas = np.float32(planes.shape[1]), np.float32(planes.shape[2]), np.float32(SIGMAS)
     for chunk in chunks:
         for at in range(chunk * FIELDS * SLOTS, chunk * FIELDS * SLOTS + SLOTS, LANES):
             x, y, z = load(table, at + X * SLOTS), load(table, at + Y * SLOTS), load(table, at + Z * SLOTS)
@@ -220,13 +217,16 @@ def _look(
                 bits &= bits - 1
                 own_m = lane(depth * (_1 + slide), each)
                 if lane_bits(missed) >> each & 1:
-                    vacated_px += (cell_px / own_m) ** 2
+                    top, bottom = span(lane(v, each), _COVERS * cell_px / own_m, vacated.shape[0])
+                    left, right = span(lane(u, each), _COVERS * cell_px / own_m, vacated.shape[1])
+                    for line in range(top, bottom):
+                        for place in range(left, right):
+                            vacated[line, place] |= planes[THROUGH, line, place] > own_m
                 elif _has_twin(table, at + each, claims[int(lane(row, each)), int(lane(column, each))], cell_m):
                     put(table, at + each + HITS * SLOTS, _0)
                     put(table, at + each + X * SLOTS, NOWHERE)
                 else:
                     _claim(at + each, lane(u, each), lane(v, each), own_m, cell_m, cell_px, planes, claims)
-    return vacated_px
 
 
 @inlined

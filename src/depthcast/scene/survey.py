@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 Poses = Literal["stored", "refined", "tracked"]
 _MAP_SHARE = 0.25  # of the budget. The keyframes have what the map leaves
-_CHANGE_SHARE = 0.01  # of an image; folding settles a smaller change
 _NOISE_EVERY = 7  # frames, once a stream is under way. A prime, so that each camera of a rig has its turn
 _BODY_TRAIL = 64  # the frames that are mended when a body is found
 
@@ -119,7 +118,7 @@ class Survey:
             self.remarks.is_coarse = True
             self._shown.clear()
         self._looked_from = [*self._looked_from[-KEPT_WHOLE:], centre(view.camera)]
-        return changed > _CHANGE_SHARE
+        return changed
 
     def map_anew(self) -> None:
         """From the keyframes alone."""
@@ -235,7 +234,7 @@ class Survey:
 
     def _new_pictures(self) -> Pictures:
         if not self.keyframes.frames:
-            return Pictures([], {}, None, {})
+            return Pictures([], {}, [], {})
         changes, reach_m = Changes(self.map), 2 * max(noise.reach_m for noise in self.noises.values())
         looks, shown = self._looked_from, {}
         for frame in self.keyframes.frames:
@@ -248,10 +247,10 @@ class Survey:
                 fresh = without(frame.view, changes.stale_in(frame))
                 view = view if view and (view is fresh or np.array_equal(view.depth_m, fresh.depth_m)) else fresh
             shown[frame] = view
-        self._shown, self._looked_from, disputed = dict(shown), [], None
+        self._shown, self._looked_from, disputed = dict(shown), [], []
         # If the camera has hardly moved, its pose is not to blame, and something large may have come or gone.
         if self.screen.held and self.keyframes.nearest(self.screen.held[-1], 1)[1][0] < NEAR:
-            disputed = self.screen.held[-1].view
+            disputed = [self.screen.held[-1].view]
         elif latest := self.screen.previous:
             (pixels, disputed), last = changes.dispute(latest), self.keyframes.frames[-1]
             if last.number == latest.number and last.view.depth_m.shape == latest.view.depth_m.shape:

@@ -63,7 +63,9 @@ class AutoState(KeyframeState):
     def predict(self, query: Camera) -> Prediction:
         pictures = self.pictures
         prediction = predictor.predict(self.model, pictures.views, pictures.noises, self.calibration, query)
-        return widened(prediction, query, pictures.disputed) if pictures.disputed else prediction
+        for answer in pictures.disputed:
+            prediction = widened(prediction, query, answer)
+        return prediction
 
     def following(self, pictures: Pictures) -> "AutoState":
         return replace(self, pictures=pictures)
