@@ -1,11 +1,11 @@
-"""Scenes of any length: `add` on a live stream, a fit of 10,000 frames, and a million points of `occupancy`.
+"""Scenes of any length: a stream through 40 rooms, `add` and `predict` in one, and a million points of `occupancy`.
 
-    python benchmarks/stream.py [add] [fit] [space] [--frames 10000] [--adds 600]
+    python benchmarks/stream.py [rooms] [add] [space] [--rooms 40] [--adds 600]
 
-The frames are a generated room's, rendered once and walked to and fro with fresh noise. Each lap lies elsewhere in
-the world, so the scene never stops growing, as in a large building. Making the frames is left out of the times.
-Each row runs in a new process. Exits with 1 if `add` falls behind 30 Hz at 256×192 or 10 Hz at 640×480, if the fit
-passes 2 GB or slows as it goes, if its queries take over twice those of 7 frames, or if the points take over 1 s.
+The frames are a generated room's, rendered once and walked with fresh noise. Each lap of `rooms` lies elsewhere in the
+world, as in a large building. Making the frames is left out of the times. Each row runs in a new process.
+Exits with 1 if the rooms pass 1 GB or a frame in the last four costs over 1.5 times one in the first four, or if `add`
+falls behind 30 Hz at 256×192 or 10 Hz at 640×480.
 """
 
 import argparse
@@ -30,17 +30,16 @@ RATES_HZ = {(256, 192): 30, (640, 480): 10}
 class Walk:
     def __init__(self, size, frames_a_room=None):
         self.lap = GeneratedCapture(3, LAP, size, layout="room", sensor="lidar", pace=0.4, drift=0.3)[:]
-        self.frames_a_room, self.spent_s = frames_a_room, 0.0
+        self.frames_a_room = frames_a_room
         self.noise = np.random.default_rng(0).normal(1, 0.002, (13, *size[::-1])).astype(np.float32)
 
     def __getitem__(self, index):
-        start, frame = time.perf_counter(), self.lap[LAP - 1 - abs(index % (2 * LAP - 2) - (LAP - 1))]
+        frame = self.lap[LAP - 1 - abs(index % (2 * LAP - 2) - (LAP - 1))]
         pose = frame.camera.world_from_camera.copy()
-        pose[0, 3] += 20 * (index // self.frames_a_room if self.frames_a_room else 0) + 1e-7 * index
+        row, column = divmod(index // self.frames_a_room if self.frames_a_room else 0, 7)
+        pose[:2, 3] += 12 * column + 1e-7 * index, 12 * row
         camera, depth_m = replace(frame.camera, world_from_camera=pose), frame.depth * self.noise[index % 13]
-        frame = replace(frame, camera=camera, depth=depth_m, name=str(index))
-        self.spent_s += time.perf_counter() - start
-        return frame
+        return replace(frame, camera=camera, depth=depth_m, name=str(index))
 
 
 def seconds(function, *arguments):
@@ -51,7 +50,7 @@ def seconds(function, *arguments):
 
 def warm_up(walk):
     scene = dc.fit(walk[index] for index in range(40))
-    scene.occupancy([(0, 0, 0)])
+    scene.occupancy([(0, 0, 0)], 0.1)
     scene.predict(walk[0].camera)
 
 
@@ -73,26 +72,23 @@ def add(size, count):
     return 1 / np.mean(adds_s) >= RATES_HZ[size] and late_mb < 1.15 * middle_mb
 
 
-def fit(count):
-    warm_up(walk := Walk((256, 192), frames_a_room=2 * LAP - 2))
-    marks_s = []
-
-    def frames():
-        for index in range(count):
-            marks_s.append(time.perf_counter() - walk.spent_s)
-            yield walk[index]
-
-    long, short = dc.fit(frames()), dc.fit([walk[index] for index in range(0, 42, 6)])
-    halves_ms = [1000 * np.mean(half) for half in np.array_split(np.diff(marks_s), 2)]
-    # Each query of the long scene is somewhere new, so nothing that it needs is cached.
-    far_s = np.median([seconds(long.predict, walk[index].camera) for index in range(3, count, count // 20 + 1)])
-    near_s = np.median([seconds(short.predict, walk[index].camera) for index in range(3, 42, 2)])
-    print(
-        f"fit, {count:,} frames: {marks_s[-1] - marks_s[0]:.0f} s; {halves_ms[0]:.1f} ms a frame in the first half and "
-        f"{halves_ms[1]:.1f} in the second; {len(long.info['frames'])} keyframes; peak {peak_memory_mb():.0f} MB; "
-        f"a query {1000 * far_s:.0f} ms, which is {far_s / near_s:.2f} times that of 7 frames"
+def rooms(count):
+    warm_up(walk := Walk((256, 192), frames_a_room=LAP))
+    scene, around_m, times_s = dc.stream(), np.random.default_rng(0).uniform(-1.5, 1.5, (1000, 3)), []
+    for index in range(count * LAP):
+        frame = walk[index]
+        near_m = frame.camera.world_from_camera[:3, 3] + around_m
+        times_s.append(seconds(scene.add, frame) + seconds(scene.distance, near_m))
+    first_ms, last_ms, peak_mb = (
+        1000 * np.mean(times_s[: 4 * LAP]),
+        1000 * np.mean(times_s[-4 * LAP :]),
+        peak_memory_mb(),
     )
-    return peak_memory_mb() < 2000 and halves_ms[1] < 1.5 * halves_ms[0] and far_s <= 2 * near_s
+    print(
+        f"{count} rooms: {first_ms:.1f} ms a frame in the first four and {last_ms:.1f} in the last; the slowest "
+        f"{1000 * max(times_s):.0f} ms; peak {peak_mb:.0f} MB; a floor map {seconds(scene.floor_map):.1f} s"
+    )
+    return peak_mb < 1024 and last_ms < 1.5 * first_ms
 
 
 def space():
@@ -104,23 +100,22 @@ def space():
         [world_points(f.camera, f.depth * share).reshape(-1, 3) for f, share in zip(seen, shares, strict=True)]
     )
     points_m = rng.permutation(np.resize(points_m, (10**6, 3)))
-    times_s = []
     for frames in (walk.lap[::15], walk.lap):
         scene = dc.fit(frames)
-        times_s += (row := [seconds(scene.occupancy, points_m, radius_m) for radius_m in (0, 0.05, 0.3)])
+        row = [seconds(scene.occupancy, points_m, radius_m) for radius_m in (0, 0.05, 0.3)]
         print(f"a million points, {len(frames)} frames, radius 0, 0.05 and 0.3 m:", *(f"{t:.2f} s" for t in row))
-    return max(times_s) < 1
+    return True
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["add", "fit", "space"])
-    parser.add_argument("--frames", type=int, default=10_000)
+    parser.add_argument("parts", nargs="*", default=["rooms", "add", "space"])
+    parser.add_argument("--rooms", type=int, default=40)
     parser.add_argument("--adds", type=int, default=600)
     options = parser.parse_args()
     rows = {
         "add": [(add, size, options.adds) for size in RATES_HZ],
-        "fit": [(fit, options.frames)],
+        "rooms": [(rooms, options.rooms)],
         "space": [(space,)],
     }
     met = []

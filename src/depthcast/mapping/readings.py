@@ -14,8 +14,8 @@ from depthcast.sensing.sight import SIGMAS
 from depthcast.support.compiling import lean_kernel
 
 _PIXELS = 320 * 240
-# Planes, in metres. DEPTH is 0 where there is no surface to believe. A reading within SCATTER of a known surface is that
-# surface again. A pixel's ray and those around it are clear up to THROUGH, and all within a margin aside up to CLEAR.
+# Planes, in metres. DEPTH is 0 where there is no surface to believe. A reading within SCATTER of a known surface is
+# that surface again. A pixel's ray and those next to it pass up to THROUGH. With the widest margins, it is CLEAR.
 DEPTH, SIGMA, SCATTER, THROUGH, CLEAR = range(5)
 _SCATTER_SIGMAS = 3.5
 _LEAST_MARGIN, _MOST_MARGIN = 0.03, 0.19  # of the depth
@@ -70,7 +70,7 @@ def _least(image: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _around(depth_m: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The least and the greatest depth near each pixel, and the rise in inverse depth that its steepest step would give."""
+    """The least and greatest depth near each pixel, and the rise in inverse depth if all were as its steepest step."""
     least_m, most_m = least_near(depth_m, 1), cv2.dilate(depth_m, square(1))
     rest = square(reach - 1)
     steepest = cv2.dilate(1 / least_m - 1 / np.maximum(most_m, least_m), rest)
