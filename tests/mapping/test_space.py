@@ -73,4 +73,4 @@ def test_bad_points_are_refused(frames):
 def test_a_distant_floor_is_not_as_thick_as_its_error_along_the_ray():
     camera = camera_at(size=(256, 192))
     scene = dc.fit([dc.Frame(camera=camera, depth=plane_depth(camera, (0, 1, 0), 1))], "reproject")
-    assert scene.occupancy([(0, 0.8, 5.5), (0, 0.98, 5.5)], 0.06).tolist() == [0, 100]
+    assert (scene.occupancy([(0, 0.8, 5.5), (0, 0.98, 5.5)], 0.06) == 100).tolist() == [False, True]

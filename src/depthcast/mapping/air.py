@@ -26,7 +26,7 @@ class Air:
     def __init__(self, cell_m: float, keys: np.ndarray | None = None, rows: np.ndarray | None = None) -> None:
         self.cell_m, self._count = cell_m, 0
         self._keys, self._rows = np.zeros(1, np.int64), np.zeros((1, ROWS), np.uint8)  # a key of 0 is no block
-        if keys is not None:
+        if keys is not None and rows is not None:
             slots = self._claimed(keys)
             self._rows[slots] = rows
 

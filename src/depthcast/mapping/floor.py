@@ -84,7 +84,8 @@ def _likeliest(
     patches_m: np.ndarray, areas_m2: np.ndarray, parts: np.ndarray, way_m: np.ndarray, is_first: bool
 ) -> int:
     """The largest part that cameras were carried over, unless it is furniture. -1 if there is none."""
-    totals_m2, found = np.bincount(parts, areas_m2), []
+    totals_m2 = np.bincount(parts, areas_m2)
+    found: list[tuple[float, float, int]] = []  # the open area, the height and the part
     for part in np.argsort(-totals_m2):
         if totals_m2[part] < (_LEAST_FLOOR_M2 if is_first else _LEAST_STOREY_M2):
             break

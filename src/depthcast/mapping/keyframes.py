@@ -85,8 +85,9 @@ class Keyframes:
 
     def place(self, frame: Keyframe, noise: Noise) -> None:
         neighbours, distances = self.nearest(frame)
-        alike = (each for each, distance in zip(neighbours, distances, strict=True) if distance < NEAR)
-        host = next((each for each in alike if each.view.sensor == frame.view.sensor), None)
+        alike = [each for each, distance in zip(neighbours, distances, strict=True) if distance < NEAR]
+        since = max((each.number for each in alike if each.shows_change), default=0)
+        host = next((each for each in alike if each.view.sensor == frame.view.sensor and each.number >= since), None)
         if host is None or frame.shows_change:
             return self.append(frame)
         if host.view.color is None and frame.view.color is not None:
@@ -100,8 +101,8 @@ class Keyframes:
 
     def moved(self, poses: Mapping[int, np.ndarray]) -> "Keyframes":
         def follow(frame: Keyframe) -> Keyframe:
-            pose = poses.get(frame.number)
-            stays = pose is None or np.abs(pose - frame.view.camera.world_from_camera).max() < 1e-4
+            pose = poses.get(frame.number, frame.view.camera.world_from_camera)
+            stays = np.abs(pose - frame.view.camera.world_from_camera).max() < 1e-4
             return frame if stays else replace(frame, view=posed_view(frame.view, pose))
 
         return Keyframes([follow(frame) for frame in self.frames])

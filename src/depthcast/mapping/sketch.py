@@ -89,7 +89,7 @@ class Agreement:
                 (theirs, sketch.verdicts_on(other, noise)),
             ):
                 shares += np.bincount(verdicts.ravel(), minlength=4) / (2 * verdicts.size)
-        return cls(*(own + theirs)[CONFIRMED:SEEN_THROUGH], own[SEEN_THROUGH], theirs[SEEN_THROUGH])
+        return cls((own + theirs)[CONFIRMED], (own + theirs)[UNSURE], own[SEEN_THROUGH], theirs[SEEN_THROUGH])
 
     @property
     def overlap(self) -> float:

@@ -35,7 +35,7 @@ class Surface:
         self.table = np.empty((0, FIELDS, SLOTS), np.float32)
         self.submaps = np.empty(0, np.int64)  # of each chunk
         self.boxes = np.empty((6, 0), np.float32)  # low and high corners; the wrong way round if it is empty
-        if table is not None:
+        if table is not None and submaps is not None:
             chunks = self._new_chunks(len(table))
             self.table[chunks], self.submaps[chunks] = table, submaps
             self.refit(chunks)
@@ -91,7 +91,7 @@ class Surface:
         at = np.minimum(np.searchsorted(homes[:-1], keys) + ranks_in_runs(keys), len(homes) - 1)
         places, left = vacant[at], homes[at] != keys
         slots = ranks_in_runs(keys[left]) % SLOTS
-        places[left] = self._new_chunks(np.count_nonzero(slots == 0))[np.cumsum(slots == 0) - 1] * SLOTS + slots
+        places[left] = self._new_chunks(int(np.sum(slots == 0)))[np.cumsum(slots == 0) - 1] * SLOTS + slots
         self.table[places // SLOTS, :, places % SLOTS], self.submaps[places // SLOTS] = rows, submap
         self.refit(np.unique(places // SLOTS))
 
@@ -127,7 +127,7 @@ class Surface:
 
     def _new_chunks(self, count: int) -> np.ndarray:
         """Those that have emptied are used again."""
-        spare = np.flatnonzero(self.boxes[0, : self.count] > self.boxes[3, : self.count])[:count] if count else []
+        spare = np.flatnonzero(self.boxes[0, : self.count] > self.boxes[3, : self.count])[:count]
         chunks = np.r_[spare, self.count + np.arange(count - len(spare))].astype(np.int64)
         self.count += count - len(spare)
         if self.count > len(self.table):

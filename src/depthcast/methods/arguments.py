@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from depthcast.methods.published.settings import PublishedSettings
 from depthcast.methods.settings import Settings
 from depthcast.methods.table import DEFAULT, NAMES, method_named
 from depthcast.support.errors import InputError
@@ -25,6 +26,8 @@ def checked_settings(method: str = DEFAULT, **arguments: Any) -> Settings:
     if "fusion_arm" in given and "fusion" not in given:
         raise InputError("fusion_arm names a table in a file that was not given. Pass fusion too.")
     try:
+        unused = {name: given[name] for name in given.keys() - chosen.settings_type.model_fields.keys()}
+        PublishedSettings.model_validate(unused | {"method": method})  # ignored, but a slip is still told
         return chosen.settings_type.of(given | {"method": method})
     except ValidationError as error:
         first = error.errors()[0]

@@ -104,9 +104,9 @@ def stream(scene: Scene | PathLike | None = None, *, poses: Poses | None = None,
             f"A stream has no setting {name}. It takes those of fit, but for {', '.join(sorted(_ONLY_OF_FIT))}."
         )
     if scene is None:
-        checked = checked_settings(
-            **settings | {"memory_budget_mb": settings.get("memory_budget_mb") or STREAM_BUDGET_MB}
-        )
+        if settings.get("memory_budget_mb") is None:
+            settings["memory_budget_mb"] = STREAM_BUDGET_MB
+        checked = checked_settings(**settings)
         checked.require_device()
         scene = Scene(Contents(checked, None, Survey(checked.memory_budget_mb)))
     elif settings:

@@ -86,7 +86,7 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
         world.surface.table[: world.surface.count],
         world.air.blocks(),
     )
-    own = {
+    own: dict[str, Any] = {
         "poses": survey.poses,
         "names": survey.names,
         "rejected": screen.rejected,
