@@ -1,7 +1,6 @@
 """Gaussians as a file for splat viewers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +29,7 @@ def write_splats(path: Path, gaussians: Gaussians, pad_sh: bool = False, up: np.
     """In the format that the suffix names. Given the world's `up`, it stands upright in viewers. Returns warnings."""
     suffix = path.suffix.lower() or ".ply"
     if pad_sh:
-        gaussians = replace(gaussians, sh=np.pad(gaussians.sh, ((0, 0), (0, 16 - gaussians.sh.shape[1]), (0, 0))))
+        gaussians = gaussians.with_degree(3)
     turn = None if up is None else Rotation.align_vectors([_UP[suffix]], [up])[0].as_matrix()
     if suffix == ".ply":
         write_ply(path, gaussians, overwrite=True, upright_from_world=turn)

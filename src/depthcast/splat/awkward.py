@@ -55,5 +55,5 @@ def awkward_lesson(seed: int, view: View, sh_terms: int) -> Lesson:
     depth = np.dstack([view.depth_m, rng.uniform(1, 9, view.depth_m.shape) * (view.depth_m > 0)])[::2, ::2]
     gains, to_depth = rng.uniform(0.5, 1.3, 3) / 255, (0.513, 0.021, -0.77, -0.017, 0.493, 0.29)
     row = np.r_[2, 1, gains, rng.random(3), to_depth, 0.5, 0.4, 0.1, 0.03].astype(np.float32)
-    rules = np.tile(np.float32([0.01, -20, 20]), (SH + 3 * sh_terms + 3, 1))
+    rules = np.tile(np.array([0.01, -20, 20], np.float32), (SH + 3 * sh_terms + 3, 1))
     return Lesson(camera, rng.normal(0, 0.02, (2, 4, 3)), Target(photo, depth.astype(np.float32), row), rules)

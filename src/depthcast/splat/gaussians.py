@@ -1,7 +1,7 @@
 """The Gaussian state, and what rendering it gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class Gaussians:
 
     def subset(self, which: np.ndarray | slice) -> "Gaussians":
         return Gaussians(**{name: array[which] for name, array in self.arrays().items()})
+
+    def with_degree(self, degree: int) -> "Gaussians":
+        """With harmonics of zero up to it."""
+        return replace(self, sh=np.pad(self.sh, ((0, 0), (0, (degree + 1) ** 2 - self.sh.shape[1]), (0, 0))))
 
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays().values())

@@ -34,7 +34,7 @@ _WITNESSES = 16  # the nearest keyframes, which are asked whether they measured 
 class SplatSettings(Settings):
     steps: int | None = Field(default=None, ge=0, le=1_000_000)
     max_gaussians: int = Field(default=MAX_GAUSSIANS, ge=1000, le=5_000_000)
-    sh_degree: int = Field(default=0, ge=0, le=3)
+    sh_degree: int | None = Field(default=None, ge=0, le=3)
     device: Literal["cpu", "cuda"] = "cpu"
 
     def require_device(self) -> None:

@@ -43,7 +43,7 @@ def write_splat(
     splats: Any,
     spans: Any,
     counts: Any,
-) -> int:
+) -> Any:
     """This thread's, from what `maths.project` gave. Counts its entries in their tiles, and returns their number."""
     index = cuda.grid(1)
     visible, (u, v, _), conic, (left, right, top, bottom) = projected

@@ -28,7 +28,7 @@ _CACHE_BYTES = 1.2e9
 _CANDIDATES_A_PHOTO = 3
 _SHARPNESS_SIDE_PX = 640
 _NEIGHBOURS = 3  # on each side. Sharpness is judged against theirs, since they show much the same.
-_SHARPNESS_POWER = 1.0
+_PLAIN_LEVELS = 1.5  # of 255: about a sensor's noise
 _LEAST_SIGMA = 0.007  # of the depth. A splat is drawn at its centre's depth, so it cannot match a surface better.
 _COARSER = 0.7  # depth that is carried to a separate colour camera gets larger pixels, so that none stays empty
 
@@ -50,6 +50,7 @@ class _Glance:
     index: int
     view: View  # small, and with no colour
     sharpness: float  # NaN with no photo
+    detail_px: float
 
 
 class Album:
@@ -58,6 +59,7 @@ class Album:
     Attributes:
         indices: Their places among the frames.
         weights: How often each should be trained on, at most 1.
+        details_px: How many of its pixels are not plain.
     """
 
     def __init__(self, frames: Sequence[Frame], count: int | None = None) -> None:
@@ -75,6 +77,7 @@ class Album:
         moves = separation(poses[1:], poses[:-1], self.median_depth_m)
         chosen = _spread(moves, weights, int(np.clip(moves.sum() / _SPACING, _LEAST_PHOTOS, most)))
         self.indices, self.weights = [glances[at].index for at in chosen], weights[chosen] / weights[chosen].max()
+        self.details_px = np.array([glances[at].detail_px for at in chosen])
         self._pages: OrderedDict[tuple[int, float], Page] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -103,9 +106,11 @@ class Album:
     def _glance(self, index: int) -> _Glance:
         frame = self._frames[index]
         view = replace(view_of(frame, capped_size(frame.camera, _GLANCE_PIXELS)), color=None)
-        camera = _fitted(photo_camera(frame), _SHARPNESS_SIDE_PX)
-        sharpness = np.nan if frame.color is None else _sharpness(_photo_of(frame, camera))
-        return _Glance(index, view, sharpness)
+        if frame.color is None:
+            return _Glance(index, view, np.nan, 0)
+        camera = _fitted(photo_camera(frame), MOST_SIDE_PX)
+        sharpness, detail = _sharpness_and_detail(_photo_of(frame, _fitted(camera, _SHARPNESS_SIDE_PX)))
+        return _Glance(index, view, sharpness, detail * camera.width * camera.height)
 
     def _read(self, number: int) -> Page:
         frame = self._frames[self.indices[number]]
@@ -149,19 +154,18 @@ def _photo_of(frame: Frame, camera: Camera) -> np.ndarray:
     return photo if photo.dtype == np.uint8 else np.rint(255 * photo).astype(np.uint8)
 
 
-def _sharpness(photo: np.ndarray) -> float:
-    """The share of the image's slopes that a little more blur would take away, in the direction where that is least."""
+def _sharpness_and_detail(photo: np.ndarray) -> tuple[float, float]:
+    """How far blur flattens the slopes, in the direction where that is least; and the share that is not plain."""
     grey = cv2.GaussianBlur(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY).astype(np.float32), (3, 3), 0.7)
-    blurred = cv2.blur(grey, (5, 5))
-    return min(
-        cv2.norm(cv2.Sobel(grey, -1, *way)) / (cv2.norm(cv2.Sobel(blurred, -1, *way)) + 1) for way in ((1, 0), (0, 1))
-    )
+    blurred, ways = cv2.blur(grey, (5, 5)), ((1, 0), (0, 1))
+    ratios = [cv2.norm(cv2.Sobel(grey, -1, *way)) / (cv2.norm(cv2.Sobel(blurred, -1, *way)) + 1) for way in ways]
+    return min(ratios), float(np.mean(cv2.blur(np.abs(grey - blurred), (5, 5)) > _PLAIN_LEVELS))
 
 
 def _weights(sharpness: np.ndarray) -> np.ndarray:
     excess = np.maximum(sharpness - 1, 1e-3)
     around = [np.quantile(excess[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1], 0.7) for at in range(len(excess))]
-    return np.clip((excess / around) ** _SHARPNESS_POWER, 0.1, 1)
+    return np.clip(excess / around, 0.1, 1)
 
 
 def _spread(moves: np.ndarray, weights: np.ndarray, most: int) -> np.ndarray:

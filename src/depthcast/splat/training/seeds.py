@@ -26,6 +26,12 @@ _LEAST_OWNED = 0.3  # of a cell
 _SHAPE = LiftShape(sigma_px=0.62, thickness=0.3, max_stretch=3, opacity=0.8, flying_opacity=0.4, flying_jump=0.06)
 
 
+class Seeds(NamedTuple):
+    gaussians: Gaussians
+    gains: np.ndarray  # (photos, 3)
+    shares: np.ndarray  # of each photo, that no other shows more finely
+
+
 class _Level(NamedTuple):
     """A view's cells of one size."""
 
@@ -35,18 +41,18 @@ class _Level(NamedTuple):
     depth_m: np.ndarray
 
 
-def seeds_of(album: Album, count: int, sh_degree: int) -> tuple[Gaussians, np.ndarray]:
-    """At most `count`, and each photo's (3,) gain."""
+def seeds_of(album: Album, count: int) -> Seeds:
+    """At most `count`, of degree 0."""
     size = capped_size(album.page(0, SMALL_SIDE_PX).camera, min(_MOST_PIXELS, _PIXELS_IN_ALL // len(album)))
     width, height = (-(-side // _CELLS[0]) * _CELLS[0] for side in size)
     pictures = [_picture(page, width, height) for page in album.pages(SMALL_SIDE_PX)]
     survey = Survey(pictures, album.weights, album.median_depth_m)
     views = [View(each.camera, each.depth_m * np.isfinite(each.sigma_m), each.color) for each in pictures]
-    first = _lifted(views, survey, count * 3 // 4, sh_degree)
+    first, shares = _lifted(views, survey, count * 3 // 4), survey.owned.mean((1, 2))
     depths_m = (resized_depth(each, (height, width)) for each in survey.second_round(make_renderer(first)))
     views = [replace(view, depth_m=depth_m) for view, depth_m in zip(views, depths_m, strict=True)]
-    second = _lifted(views, survey, min(count - len(first), count // 3), sh_degree)
-    return concatenate([first, second]), survey.gains
+    second = _lifted(views, survey, min(count - len(first), count // 3))
+    return Seeds(concatenate([first, second]), survey.gains, shares + survey.owned.mean((1, 2)))
 
 
 def _picture(page: Page, width: int, height: int) -> Picture:
@@ -59,7 +65,7 @@ def _picture(page: Page, width: int, height: int) -> Picture:
     return Picture(resized_camera(page.camera, width, height), color, depth_m, sigma_m)
 
 
-def _lifted(views: list[View], survey: Survey, count: int, sh_degree: int) -> Gaussians:
+def _lifted(views: list[View], survey: Survey, count: int) -> Gaussians:
     """Each view is cut into the largest cells whose roughness is under one limit, the least that keeps to `count`."""
     trees = parallel_map(lambda number: _levels(views[number], survey.owned[number]), range(len(views)))
     counts = np.zeros(len(_LIMITS), int)
@@ -69,14 +75,14 @@ def _lifted(views: list[View], survey: Survey, count: int, sh_degree: int) -> Ga
     limit = _LIMITS[np.argmax(counts <= max(count, counts.min()))]
 
     def lift(number: int) -> Gaussians:
-        view, parts = views[number], []
+        view, parts = views[number], list[Gaussians]()
         assert view.color is not None
         for level in trees[number]:
             chosen = level.owned & (level.roughness < limit) & (level.parents >= limit)
             if chosen.any() or not parts:
                 color = resized_color(view.color, chosen.shape) / survey.gains[number]
                 camera = resized_camera(view.camera, *chosen.shape[::-1])
-                parts.append(lift_view(View(camera, level.depth_m), color, sh_degree, _SHAPE, chosen))
+                parts.append(lift_view(View(camera, level.depth_m), color, 0, _SHAPE, chosen))
         return concatenate(parts)
 
     seeds = concatenate(parallel_map(lift, range(len(views))))

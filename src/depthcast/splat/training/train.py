@@ -17,8 +17,11 @@ from depthcast.splat.training.maths import WINDOW
 from depthcast.splat.training.seeds import seeds_of
 
 MAX_GAUSSIANS = 400_000
-_STEPS, _STEPS_A_PHOTO = 2000, (20, 100)  # by default, and the least and most for each photo
+_STEPS, _STEPS_A_PHOTO = 1800, (20, 60)  # by default, and the least and most for each photo
 _SEED_SHARE = 0.4  # of the budget
+_GROWTH, _DETAIL_PX = 2, 4  # a scene needs this many Gaussians a seed, and one for so many pixels of detail
+# Harmonics get the bytes that Gaussians do not need: the most of those, and the fewest photos, for each degree.
+_DEGREES = ((270_000, 12), (170_000, 24))
 _LEVEL_ENDS = (0.35, 0.7)  # as shares of the steps. The last level is the photos' own size.
 _MOST_WINDOW_PX = 1024
 _ROUNDS, _GROWTH_END = 12, 0.75
@@ -28,7 +31,7 @@ _RATES = {
     "scale": (0.03, 0.15),
     "logit": (0.1, 0.3),
     "color": (0.04, 0.1),
-    "sh": (0.005, 0.2),
+    "sh": (0.01, 0.2),
     "turn": (0.02, 0.2),
     "warp": (1.0, 0.08),
 }
@@ -49,14 +52,18 @@ class Training:
         frames: Sequence[Frame],
         steps: int | None = None,
         max_gaussians: int = MAX_GAUSSIANS,
-        sh_degree: int = 0,
+        sh_degree: int | None = None,
         device: Device = "cpu",
     ) -> None:
         self.album = album = Album(frames, None if steps is None else steps // _STEPS_A_PHOTO[0])
         self.steps = int(np.clip(_STEPS, *np.multiply(_STEPS_A_PHOTO, len(album)))) if steps is None else steps
-        seeds, gains = seeds_of(album, int(_SEED_SHARE * max_gaussians), sh_degree)
+        seeds, gains, shares = seeds_of(album, int(_SEED_SHARE * max_gaussians))
+        count = min(max_gaussians, int(_GROWTH * len(seeds) + shares @ album.details_px / _DETAIL_PX))
+        if sh_degree is None:
+            sh_degree = sum(count <= most and len(album) >= least for most, least in _DEGREES)
+        seeds = seeds.with_degree(sh_degree)
         self.done, self.fits = 0, photo_fits(album, gains)
-        self._counts, self._sh_terms = (len(seeds), max_gaussians), seeds.sh.shape[1]
+        self._counts, self._sh_terms = (len(seeds), count), seeds.sh.shape[1]
         self._origin_m, self._camera = layout.origin_of(seeds), album.page(0).camera
         self._random, self._learner = np.random.default_rng(0), make_learner(self._origin_m, device)
         self._learner.hold(cloud_of(seeds.subset(spatial_order(seeds.means_m)), self._origin_m))
