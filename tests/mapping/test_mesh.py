@@ -109,7 +109,7 @@ def test_colour_lands_where_it_was_seen_and_spreads_to_what_no_photo_shows():
 
 
 def test_past_the_limit_on_size_the_mesh_is_coarser_and_still_whole(monkeypatch):
-    monkeypatch.setattr(meshing, "simplified_faces", lambda vertices, faces, *_: faces)
+    monkeypatch.setattr(meshing, "simplified", lambda vertices, faces, errors, *_: (faces, errors))
     fine = meshed(views_of(plane_depth))
     monkeypatch.setattr(meshing, "_MAX_NODES", 400)
     coarse = meshed(views_of(plane_depth))
@@ -168,6 +168,13 @@ def test_simplifying_stays_within_the_error_and_keeps_the_edge_of_a_spot():
     assert 0.15 < np.linalg.norm(mesh.vertices[tinted, :2], axis=2).max() < 0.3
 
 
+def test_the_error_counts_what_too_few_faces_cost():
+    mesh = meshed(views_of(ball_from_inside), faces=100)
+    sag_m = 2 - np.linalg.norm(mesh.vertices[mesh.faces].mean(axis=1), axis=1)
+    assert 90 < len(mesh.faces) <= 100
+    assert 0.5 < mesh.uncertainty.mean() / sag_m.mean() < 4
+
+
 @pytest.mark.parametrize("sensor", ["lidar", "stereo"])
 def test_a_lengths_interval_holds_the_truth_and_is_not_idle(sensor):
     room, rng = GeneratedCapture(200, 8, (128, 96), sensor=sensor, layout="room", drift=0), np.random.default_rng(0)
@@ -201,6 +208,14 @@ def test_a_pose_a_kilometre_off_leaves_no_ghost():
     frames = [frame_of(camera_at((0.05 * step, 0, 0))) for step in range(8)]
     frames[4] = replace(frames[4], camera=camera_at((1000, 0, 0)))
     assert 1 < dc.fit(frames, "reproject").mesh().vertices[:, 0].max() < 3
+
+
+def test_a_ramp_that_is_larger_than_the_floor_does_not_tilt_up():
+    def floor_and_ramp(camera):
+        floor, ramp = plane_depth(camera, (0, 1, 0), 0.6), plane_depth(camera, (0, 1, 0.09), 0.75)
+        return np.min([np.where(depth > 0, depth, np.inf) for depth in (floor, ramp, wall(camera))], axis=0)
+
+    np.testing.assert_array_equal(up_of(views_of(floor_and_ramp)), (0, -1, 0))
 
 
 def test_up_is_as_stated_or_else_what_the_floor_faces_however_the_first_camera_was_held():

@@ -6,44 +6,26 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from depthcast.geometry.view import View
-from depthcast.mapping.mesh_field import (
-    COLORED,
-    COUNT,
-    DEPTH,
-    RGB,
-    RIVALS,
-    SIGMA,
-    SQUARED,
-    THROUGH,
-    WEIGHT,
-    Field,
-    signed_distance_m,
-)
+from depthcast.mapping.mesh_errors import noisiness_of, scale_error_of, vertex_errors_m, with_patch_errors
+from depthcast.mapping.mesh_field import COLORED, COUNT, DEPTH, RGB, RIVALS, THROUGH, WEIGHT, Field, signed_distance_m
 from depthcast.mapping.mesh_holes import patches
 from depthcast.mapping.mesh_measure import Length, measured
 from depthcast.mapping.mesh_nets import surface_nets
 from depthcast.mapping.mesh_octree import BLOCK, Octree
-from depthcast.mapping.mesh_simplify import simplified_faces
-from depthcast.mapping.mesh_topology import area_vectors
+from depthcast.mapping.mesh_simplify import simplified
+from depthcast.mapping.mesh_topology import area_vectors, smoothed, without_specks
 from depthcast.sensing.noise import Noises
 from depthcast.support.errors import InputError
 from depthcast.support.threads import parallel_map
 
 LEAST_FACES = 100
 _MAX_NODES = 100_000  # of the octree; past it, the whole mesh is made coarser
-_LEAST_PIECE = 40  # vertices
 _FAR = 1.6  # times the typical depth
 _THROUGH_DISPUTE, _FAR_DISPUTE = 2.5, 4.5
 _WIDEST_HOLE = 0.25  # as a share of the depth that it was seen from
-_PATCH_ERROR = 0.25  # of its width
-_THROUGH_A_PATCH = 1.0  # of its support; past it, a patch would close a real opening
-_LEAST_REAL_SPREAD = 3e-4  # as a share of depth
-_SCALE_ERROR, _OF_DISPARITY_ERROR = 0.004, 1.2  # no frame reveals a bias. Sensors that triangulate have the most
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +73,8 @@ def mesh_of(
     if not len(mesh.faces):
         return mesh
     colors = mesh.colors if keeps_colors else None
-    return _with_faces(mesh, simplified_faces(mesh.vertices, mesh.faces, mesh.uncertainty, colors, faces))
+    fewer, errors_m = simplified(mesh.vertices, mesh.faces, mesh.uncertainty, colors, faces)
+    return _with_faces(replace(mesh, uncertainty=errors_m), fewer)
 
 
 def checked_box(crop: ArrayLike | None) -> np.ndarray:
@@ -127,22 +110,21 @@ def _fused(views: Sequence[View], noises: Noises, box_m: np.ndarray) -> Mesh:
     vertices, faces, leaves = surface_nets(tree, distance_at, seeds)
     vertices_m, sums = origin_m + unit_m * vertices, sums_at(vertices, leaves)
     means = sums / np.maximum(sums[:, [WEIGHT]], np.float32(1e-30))
-    noisiness, typical_m = _noisiness(means[sums[:, COUNT] > 2]), float(np.median(depths_m))
-    errors_m = _uncertainty_m(means, sums[:, COUNT], unit_m * 2.0 ** tree.levels[leaves], noisiness)
+    typical_m, noisiness = float(np.median(depths_m)), noisiness_of(means, sums[:, COUNT])
+    errors_m = vertex_errors_m(means, sums[:, COUNT], unit_m * 2.0 ** tree.levels[leaves], noisiness)
     agreed = (sums[:, COUNT] > 0) & (_dispute(means, typical_m) < 1) & _inside(box_m, vertices_m)
-    faces = _without_specks(faces[agreed[faces].all(axis=1)], len(vertices))
+    faces = without_specks(faces[agreed[faces].all(axis=1)], len(vertices))
+    vertices_m = smoothed(vertices_m, faces, errors_m)
 
     closing = patches(vertices_m, faces, _WIDEST_HOLE * means[:, DEPTH])
     closing = closing[np.argsort(leaves[closing[:, 1]])]
     seen = sums_at(vertices[closing].mean(axis=1), leaves[closing[:, 1]])
-    closing = closing[seen[:, THROUGH] <= _THROUGH_A_PATCH * seen[:, WEIGHT]]
-    widths_m = 2 * np.sqrt(np.linalg.norm(area_vectors(vertices_m, closing), axis=1, keepdims=True))
-    np.maximum.at(errors_m, closing, (_PATCH_ERROR * widths_m).repeat(3, axis=1))
+    closing = closing[seen[:, THROUGH] <= seen[:, WEIGHT]]  # the rest would close real openings
+    errors_m = with_patch_errors(errors_m, closing, np.linalg.norm(area_vectors(vertices_m, closing), axis=1))
 
-    disparity_error = max(noises[view.sensor].inverse_depth for view in views) * typical_m
-    scale_error = noisiness * float(np.hypot(_SCALE_ERROR, _OF_DISPARITY_ERROR * disparity_error))
+    scale_error = scale_error_of((noises[view.sensor] for view in views), typical_m, noisiness)
     mesh = Mesh(vertices_m, faces, _colors(vertices_m, sums), errors_m, scale_error, typical_m)
-    return _with_faces(mesh, _without_specks(np.r_[faces, closing], len(vertices)))
+    return _with_faces(mesh, without_specks(np.r_[faces, closing], len(vertices)))
 
 
 def _inside(box_m: np.ndarray, points_m: np.ndarray, margin_m: np.ndarray | float = 0) -> np.ndarray:
@@ -179,13 +161,6 @@ def _dispute(means: np.ndarray, typical_depth_m: float) -> np.ndarray:
     return _THROUGH_DISPUTE * means[:, THROUGH] + _FAR_DISPUTE * farness * (means[:, RIVALS] + 4 * means[:, THROUGH])
 
 
-def _without_specks(faces: np.ndarray, vertex_count: int) -> np.ndarray:
-    starts, ends = faces[:, :2].ravel(), faces[:, 1:].ravel()
-    links = coo_array((np.ones(len(starts), bool), (starts, ends)), (vertex_count, vertex_count))
-    _, pieces = connected_components(links, directed=False)
-    return faces[np.bincount(pieces)[pieces[faces[:, 0]]] >= _LEAST_PIECE]
-
-
 def _colors(vertices_m: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """A vertex that no photo shows takes the colour of the nearest that one does. With no photos, all are grey."""
     shown = sums[:, COLORED] > 0
@@ -195,18 +170,3 @@ def _colors(vertices_m: np.ndarray, sums: np.ndarray) -> np.ndarray:
         nearest = KDTree(vertices_m[shown], balanced_tree=False).query(vertices_m[~shown], eps=1)[1]
         colors[~shown] = colors[shown][nearest]
     return colors
-
-
-def _noisiness(means: np.ndarray) -> float:
-    """1 for a real sensor, which has errors that its frames share. Less where they agree as only a renderer's can."""
-    spread = np.median(np.sqrt(means[:, SQUARED]) / means[:, DEPTH]) if len(means) else np.inf
-    return float(np.clip(spread / _LEAST_REAL_SPREAD, 0.05, 1))
-
-
-def _uncertainty_m(means: np.ndarray, counts: np.ndarray, cells_m: np.ndarray, noisiness: float) -> np.ndarray:
-    """The views' spread about the vertex, their own error, which averages out only in part, and the cell's size.
-
-    The factors were fitted on generated rooms.
-    """
-    own_m2 = (noisiness * means[:, SIGMA]) ** 2 * (0.1 + 0.6 / np.maximum(counts, 1))
-    return np.sqrt(0.7 * means[:, SQUARED] + own_m2 + (0.01 * cells_m) ** 2).astype(np.float32)

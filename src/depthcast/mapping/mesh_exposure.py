@@ -15,7 +15,8 @@ from depthcast.sensing.sight import SUPPORTS, sights
 
 _SAMPLES_A_VIEW, _LEAST_SHARED, _NEIGHBOURS = 800, 12, 16
 _WELL_EXPOSED = 0.04, 0.96
-_MOST_GAIN = 1.5  # either way. A room with a window spans more light than a texture can hold
+# A room with a window spans more light than an image can hold. So gains are limited, and more so if they would clip.
+_MOST_GAIN, _MOST_CLIPPING_GAIN, _HIGHLIGHTS = 1.45, 1.15, 0.97
 _PULL_TO_ONE = 0.1  # of the pull of its neighbours. It lets the exposure differ between places that are far apart
 
 
@@ -25,7 +26,9 @@ def exposure_gains(views: Iterable[View]) -> np.ndarray:
     usable = [at for at, view in enumerate(small) if view.color is not None and view.depth_m.any()]
     gains = np.ones((len(small), 3), np.float32)
     if len(usable) > 1:
-        gains[usable] = np.exp(_log_gains([small[at] for at in usable])).clip(1 / _MOST_GAIN, _MOST_GAIN)
+        highlights = np.array([[np.quantile(np.asarray(small[at].color), _HIGHLIGHTS)] for at in usable])
+        most = 1 / highlights.clip(1 / _MOST_GAIN, 1 / _MOST_CLIPPING_GAIN)
+        gains[usable] = np.exp(_log_gains([small[at] for at in usable])).clip(1 / _MOST_GAIN, most)
     return gains
 
 

@@ -42,7 +42,6 @@ class Field:
         sizes = [capped_size(view.camera, min(_PIXELS_A_VIEW, _PIXELS_IN_ALL // len(views))) for view in views]
         starts = np.cumsum([0, *(width * height for width, height in sizes)])
         planes, colors = np.zeros((starts[-1], PLANE_SIZE), np.float32), np.zeros((starts[-1], 3), np.uint8)
-
         thin, gains = np.zeros(starts[-1], bool), exposure_gains(views)
 
         def prepare(index: int) -> tuple[Camera, float]:

@@ -15,13 +15,13 @@ PLANE_SIZE = 7
 
 # Facing is the cosine of incidence. It is noisy where it is small, and at an outline.
 _LEAST_FACING, _LEAST_OUTLINE_FACING = 0.15, 0.4
-_FLYING_FACING, _THIN_FLYING_FACING = 0.5, 0.35  # a steeper pixel at an outline hangs between two surfaces
+_FLYING_FACING, _THIN_FLYING_FACING = 0.45, 0.3  # a steeper pixel at an outline hangs between two surfaces
 _BEND, _BEND_IN_SIGMAS = 0.012, 2  # an outline's inverse depth lies so far from the mean around it
 _RISE, _RISE_IN_SIGMAS = 0.025, 6  # a thin thing stands so far before what is on both its sides
 _THIN_WIDTH_PX, _LEAST_THIN_PIXELS, _THIN_WITHIN = 7, 25, 1.25  # the last in typical depths
 _OUTLINE_SUPPORT = 0.3
 _THIN_SUPPORT = 2.5  # sensors often miss a thin thing, and seldom invent one
-_CARVING = 0.25  # any more, and small errors of pose wear thin things away
+_CARVING = 0.16  # any more, and small errors of pose wear thin things away
 _UNSURE, _OUT_OF_REACH = 0.1, 0.02  # of the weight: at a confidence of 0, and where the sensor invents surfaces
 
 

@@ -10,23 +10,23 @@ from depthcast.mapping.mesh_topology import across, normal_of
 from depthcast.support.compiling import inlined, kernel
 
 _OF_AN_EDGE = 0.3  # the most that counts of a vertex's error: a thin thing is hardly wider than its error
-_COLOR_TOLERANCE, _LOG_ERROR_TOLERANCE = 0.04, 0.5
+_COLOR_TOLERANCE, _LOG_ERROR_TOLERANCE = 0.03, 0.4
 _OF_A_STEP = 0.25  # what counts of a difference between neighbours
 _OUTLINE_WEIGHT = 2.0
 _LEAST_COSINE = 0.3  # between a face's normals before and after
-_FIRST_COST, _OWN_ERROR_COST, _RECKLESS_COST, _LAST_COST = 2.0**-10, 0.5, 2.0**10, 2.0**60
+_FIRST_COST, _OWN_ERROR_COST, _RECKLESS_COST, _LAST_COST = 2.0**-10, 1.0, 2.0**10, 2.0**60
 # What a vertex stands for: the upper triangle of its quadric, a weight, and sums of its shades, squared and
 # plain. Shades are what else it carries, in units of their tolerances: its log error, and perhaps its colour.
 # Its contrast with its first neighbours is the least that it costs, or a spot would be drawn out.
 _CONTRAST, _WEIGHT, _SQUARES, _SHADES = 10, 11, 12, 13
 
 
-def simplified_faces(
+def simplified(
     vertices_m: np.ndarray, faces: np.ndarray, errors_m: np.ndarray, colors: np.ndarray | None, most_faces: int | None
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """Faces over fewer of the vertices: `most_faces` or just under, or else as few as stay within the errors.
 
-    With `colors`, it also keeps the vertices that the colours need.
+    With `colors`, it also keeps the vertices that the colours need. The errors come back larger where they were passed.
     """
     points_m, faces = vertices_m - vertices_m.mean(axis=0), faces.copy()
     shades = np.log(errors_m[:, None], dtype=np.float64) / _LOG_ERROR_TOLERANCE
@@ -39,7 +39,9 @@ def simplified_faces(
         faces = faces[faces[:, 0] >= 0]
         if len(faces) > 0.95 * before:
             cost *= 2
-    return faces
+    places, (rows, columns) = np.c_[points_m, np.ones(len(points_m))], np.triu_indices(4)
+    strays = np.einsum("vi,vi,vi->v", sums[:, :_CONTRAST], places[:, rows], places[:, columns]) / sums[:, _WEIGHT]
+    return faces, errors_m * np.sqrt(np.maximum(strays / _OWN_ERROR_COST, 1), dtype=np.float32)
 
 
 @kernel

@@ -14,7 +14,8 @@ AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.r_[np.eye(3), -np.eye(3)] 
 _LEVEL = np.cos(np.radians(12))  # a surface within this of level counts as level
 _PORTRAIT_COST, _AXIS_BONUS = 0.35, 0.15
 _SAMPLES_A_VIEW = 400
-_LEAST_LEVEL_SHARE, _ON_AN_AXIS = 0.05, np.cos(np.radians(3))
+_LEAST_LEVEL_SHARE = 0.05
+_ON_AN_AXIS, _OF_THE_FLOOR = np.cos(np.radians(2)), 0.15  # an axis stands if so much of the floor is so square to it
 
 
 def up_of(views: Sequence[View]) -> np.ndarray:
@@ -35,10 +36,16 @@ def up_of(views: Sequence[View]) -> np.ndarray:
     upright = np.maximum((-down - abs(right)).mean(0), abs(right.mean(0)) - abs(down).mean(0) - _PORTRAIT_COST)
     level_share = (candidates @ normals.T > _LEVEL).sum(1) / max(len(normals), 1)
     scores = upright + np.minimum(5 * level_share, 0.5) + _AXIS_BONUS * (np.arange(len(candidates)) < len(AXES))
-    if level_share[best := scores.argmax()] < _LEAST_LEVEL_SHARE:
-        return candidates[best]
-    floor = faced[(faced @ candidates[best]).argmax()]  # tracked poses lie askew, by as much as the first camera did
-    return floor if _LEVEL < floor @ candidates[best] < _ON_AN_AXIS else candidates[best]
+    up = candidates[scores.argmax()]
+    if level_share[scores.argmax()] < _LEAST_LEVEL_SHARE:
+        return up
+    # The floor may be in part a ramp, but tracked poses lie askew as a whole: by as much as the first camera did.
+    floor = faced[(faced @ up).argmax()]
+    axis = max(AXES.values(), key=lambda axis: axis @ up)
+    on_axis, on_floor = (np.count_nonzero(normals @ each > _ON_AN_AXIS) for each in (axis, floor))
+    if axis @ up > _LEVEL and on_axis > _OF_THE_FLOOR * on_floor:
+        return axis
+    return floor if floor @ up > _LEVEL else up
 
 
 def upright_from_world(up: np.ndarray) -> np.ndarray:

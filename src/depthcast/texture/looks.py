@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
-from depthcast.geometry.camera import Camera, camera_distance, pixel_rays, project_points, resized_camera, world_points
+from depthcast.geometry.camera import Camera, pixel_rays, project_points, resized_camera, world_points
 from depthcast.geometry.frame import Frame
 from depthcast.geometry.normals import unit
 from depthcast.geometry.photos import photo_camera
@@ -16,7 +17,8 @@ from depthcast.geometry.warp import landing
 from depthcast.texture.raster import Triangles, rasterised
 
 HIDDEN_UNDER = 0.97  # of the inverse depth of the nearest surface
-_SAME_VIEWPOINT, _CANDIDATES = 0.04, 3  # in `camera_distance`; how many photos from one are tried for the sharpest
+_SAME_VIEWPOINT, _A_RADIAN = 0.05, 0.3  # in units of the depth of the scene
+_CANDIDATES = 3  # of a viewpoint, for the sharpest photo
 _FAR = 2.0  # times the deepest that a frame measured: other photos show what lies beyond better
 _LEAST_FACING = 0.1
 _OUTLINE_PX, _AT_OUTLINE = 6.0, 0.25  # the mesh's outlines are a little off, so colour there may be of the other side
@@ -27,18 +29,22 @@ _MOST_CONTRADICTED = 0.7  # of what a frame measured; past it, its pose is wrong
 
 @dataclass(frozen=True, eq=False)
 class Photos:
-    """Frames that have colour, in the order in which they were taken. Each is decoded when it is asked for."""
+    """Frames that have colour. Each is decoded when it is asked for."""
 
     cameras: Sequence[Camera]
     frame: Callable[[int], Frame]
 
     def viewpoints(self, depth_m: float) -> list[list[int]]:
-        """For each run of photos from much the same place, a few of them."""
-        starts = [0]
-        for index, camera in enumerate(self.cameras):
-            if camera_distance(camera, self.cameras[starts[-1]], depth_m) > _SAME_VIEWPOINT:
-                starts.append(index)
-        return [evenly(run, _CANDIDATES) for run in np.split(np.arange(len(self.cameras)), starts[1:])]
+        """For each group of photos from much the same place, a few of them."""
+        poses = np.array([camera.world_from_camera for camera in self.cameras])
+        places = np.c_[poses[:, :3, 3] / depth_m, _A_RADIAN * poses[:, :3, 2]]
+        tree, free, groups = KDTree(places), np.ones(len(places), bool), []
+        for index, place in enumerate(places):
+            if free[index]:
+                near = np.array(tree.query_ball_point(place, _SAME_VIEWPOINT, return_sorted=True))
+                groups.append(evenly(near[free[near]], _CANDIDATES))
+                free[near] = False
+        return groups
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from depthcast.geometry.camera import centre
 from depthcast.geometry.fill import nearest_of
 from depthcast.geometry.view import View
 from depthcast.mapping.mesh import Mesh
@@ -24,6 +23,7 @@ Progress = Callable[[str, float], None]
 _PIXELS_A_LOOK, _PIXELS_IN_ALL = 320 * 240, 40_000_000
 _COARSE = 0.7  # texels to a pixel of the nearest look
 _ROUNDS = 2
+_BAND_ROWS = 256
 _JPEG_QUALITY = 90
 # A photo weighs its quality to a power. A low one gives a blend with no seams, and a high one the best photo's detail.
 _SMOOTH, _SHARP = 1.5, 6.0
@@ -49,7 +49,7 @@ def texture_of(mesh: Mesh, photos: Photos, progress: Progress) -> Texture | None
     """None if no photo shows the mesh."""
     progress("Choosing photos", 0.1)
     triangles = Triangles.of(mesh.vertices, mesh.faces)
-    if not (looks := _levelled(_looks(triangles, photos))):
+    if not (looks := _levelled(_looks(triangles, photos, mesh.typical_depth))):
         return None
     charts = Charts.of(mesh.vertices, mesh.faces, _texels_a_metre(triangles, looks))
     coarse = Atlas.of(charts, _COARSE / float(np.median([look.zoom for look in looks])))
@@ -58,15 +58,20 @@ def texture_of(mesh: Mesh, photos: Photos, progress: Progress) -> Texture | None
     def weight(look: Look, power: float) -> np.ndarray:
         return np.clip(look.quality / typical, 1e-4, 1e4).astype(np.float32) ** power
 
-    def compared(compare: Callable[[Look, np.ndarray], Look], looks: list[Look]) -> list[Look]:
+    def agreed(looks: list[Look], last: bool) -> list[Look]:
         blend = Canvas.blank(triangles, coarse)
         for look in looks:
             blend.paint(look, look.color, weight(look, _SMOOTH))
-        return parallel_map(lambda look: compare(look, blend.drawn(look)), looks)
+
+        def compared(look: Look) -> Look:
+            look = aligned(look, drawn := blend.drawn(look))
+            return judged(look, drawn) if last else look
+
+        return parallel_map(compared, looks)
 
     for done in range(_ROUNDS):
         progress("Aligning photos", 0.3 + 0.3 * done / _ROUNDS)
-        looks = compared(aligned if done < _ROUNDS - 1 else lambda look, rest: judged(aligned(look, rest), rest), looks)
+        looks = agreed(looks, last=done == _ROUNDS - 1)
     canvas = Canvas.blank(triangles, Atlas.of(charts, 1))
     for done, look in enumerate(looks):
         progress("Painting the texture", 0.6 + 0.4 * done / len(looks))
@@ -77,9 +82,8 @@ def texture_of(mesh: Mesh, photos: Photos, progress: Progress) -> Texture | None
     return Texture(_finished(canvas, mesh), uv.astype(np.float32))
 
 
-def _looks(triangles: Triangles, photos: Photos) -> list[Look]:
-    gaps_m = KDTree(triangles.middles_m).query([centre(camera) for camera in photos.cameras])[0]
-    viewpoints = photos.viewpoints(float(np.median(gaps_m)))
+def _looks(triangles: Triangles, photos: Photos, depth_m: float) -> list[Look]:
+    viewpoints = photos.viewpoints(depth_m)
     pixels = min(_PIXELS_A_LOOK, _PIXELS_IN_ALL // len(viewpoints))
     return list(filter(None, parallel_map(lambda each: sharpest_look(photos, each, triangles, pixels), viewpoints)))
 
@@ -94,9 +98,8 @@ def _texels_a_metre(triangles: Triangles, looks: list[Look]) -> np.ndarray:
     densities = np.zeros(len(triangles.corners_m))
     for look in looks:
         owners, inverse = look.owners[look.owners >= 0], look.inverse[look.owners >= 0]
-        means = np.bincount(owners, inverse, len(look.faces)) / np.maximum(
-            np.bincount(owners, None, len(look.faces)), 1
-        )
+        totals, counts = (np.bincount(owners, each, len(look.faces)) for each in (inverse, None))
+        means = totals / np.maximum(counts, 1)
         densities[look.faces] = np.maximum(densities[look.faces], means * look.zoom * look.camera.K[0, 0])
     middles_m, shown = triangles.middles_m, densities > 0
     densities[~shown] = densities[shown][KDTree(middles_m[shown]).query(middles_m[~shown], eps=1)[1]]
@@ -105,12 +108,17 @@ def _texels_a_metre(triangles: Triangles, looks: list[Look]) -> np.ndarray:
 
 def _finished(canvas: Canvas, mesh: Mesh) -> np.ndarray:
     """What no photo shows takes the vertices' colours. Gutters and the space between charts take the nearest colour."""
-    image, owners = np.ascontiguousarray(cv2.convertScaleAbs(canvas.texels)[..., :3]), canvas.atlas.owners
-    painted = canvas.texels[..., 3] > 0
-    beside = cv2.dilate(painted.view(np.uint8), np.ones((GUTTER, GUTTER), np.uint8)).view(bool)
-    rows, columns = np.nonzero((owners >= 0) & ~beside)
-    faces, places = owners[rows, columns], np.c_[columns, rows, np.ones_like(rows)]
-    shares = np.einsum("nij,nj->ni", canvas.atlas.shares_from_texel[faces], places).clip(0, 1)
-    colors = np.einsum("ni,nic->nc", shares / shares.sum(axis=1, keepdims=True), mesh.colors[mesh.faces[faces]])
-    image[rows, columns], painted[rows, columns] = np.rint(255 * colors), True
-    return image.reshape(-1, 3).take(nearest_of(painted)[1], axis=0)
+
+    def band(first: int) -> np.ndarray:
+        top, end = max(first - GUTTER, 0), first + _BAND_ROWS + GUTTER
+        texels, owners = canvas.texels[top:end], canvas.atlas.owners[top:end]
+        image, painted = cv2.cvtColor(cv2.convertScaleAbs(texels), cv2.COLOR_RGBA2RGB), texels[..., 3] > 0
+        beside = cv2.dilate(painted.view(np.uint8), np.ones((GUTTER, GUTTER), np.uint8)).view(bool)
+        rows, columns = np.nonzero((owners >= 0) & ~beside)
+        faces, places = owners[rows, columns], np.c_[columns, top + rows, np.ones_like(rows)]
+        shares = np.einsum("nij,nj->ni", canvas.atlas.shares_from_texel[faces], places).clip(0, 1)
+        colors = np.einsum("ni,nic->nc", shares / shares.sum(axis=1, keepdims=True), mesh.colors[mesh.faces[faces]])
+        image[rows, columns], painted[rows, columns] = np.rint(255 * colors), True
+        return image.reshape(-1, 3).take(nearest_of(painted)[1][first - top :][:_BAND_ROWS], axis=0)
+
+    return np.concatenate(parallel_map(band, range(0, len(canvas.texels), _BAND_ROWS)))
