@@ -41,7 +41,7 @@ def test_a_file_holds_its_gaussians_within_the_rounding(tmp_path, degree):
     assert np.quantile(np.abs(found.means_m - given.means_m).T / np.exp(np.median(given.log_scales, 1)), 0.99) < 0.13
     assert max(map(relative_error, covariances(found), covariances(given))) < 0.3
     np.testing.assert_allclose(expit(found.opacity_logits), expit(given.opacity_logits), atol=0.03)
-    np.testing.assert_allclose(found.sh, given.sh, atol=0.032)
+    np.testing.assert_allclose(found.sh, given.sh, atol=0.016)
 
 
 @pytest.mark.skipif(not find_spec("gsply"), reason="no gsply")

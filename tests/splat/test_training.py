@@ -137,3 +137,20 @@ def test_photos_with_no_depth_are_trained_on_but_some_depth_is_needed(room):
     assert len(Training([*frames, room[1]], 4, 2000).album) == 4
     with pytest.raises(InputError, match="No frame has any depth"):
         Training(frames)
+
+
+def test_a_plain_scene_gets_harmonics_and_a_detailed_one_gaussians(room, monkeypatch):
+    monkeypatch.setattr("depthcast.splat.training.train._DEGREES", ((1500, 2), (1500, 3)))
+    plain = [replace(frame, color=frame.color * 0 + 99, depth=frame.depth * 0 + 2) for frame in room[0][:1] * 2]
+    assert Training(plain, 0).run().sh.shape[1] == 4
+    assert Training(room[0][:2], 0).run().sh.shape[1] == 1
+
+
+def test_the_fits_lean_towards_a_colour_cameras_true_focal_length():
+    capture, frames = GeneratedCapture(3, 8, (96, 72), layout="room", sensor="exact", pace=2), []
+    for frame in capture:
+        zoomed = replace(frame.camera, K=frame.camera.K * [[1.03, 1, 1], [1, 1.03, 1], [1, 1, 1]])
+        frames.append(replace(frame, color=capture.truth(zoomed).color))
+    (training := Training(frames, 300, max_gaussians=5000)).run()
+    zooms = [1 / fit.transfer(f.camera, f.camera)[0, 0] for fit, f in zip(training.fits, frames, strict=True)]
+    assert 1.003 < np.mean(zooms) < 1.03
