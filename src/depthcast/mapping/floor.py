@@ -13,7 +13,7 @@ _DRIFT, _MOST_DRIFT_M = 0.01, 0.05  # how much a floor may rise across a gap in 
 _CAMERA_M = (0.03, 2.3)  # above its floor
 _TABLE_M, _TABLE_TIMES = 1.2, 4  # a surface is furniture if one that is not so many times smaller lies this near below
 _LEAST_FLOOR_M2, _LEAST_STOREY_M2 = 0.1, 3.0
-_SAME_CARRIER_M = 0.35  # how much a camera's height above the floor varies
+SAME_CARRIER_M = 0.35  # how much a camera's height above the floor varies
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ def floors_of(treads_m: np.ndarray, spacing_m: float, way_m: np.ndarray, step_m:
         floors.append(Floor(patches_m[own], over))
         free, waiting = (
             free & ~own,
-            waiting & ~(over & ((gaps_m < 2 * _TILE_M) | (above_m < usual_m + _SAME_CARRIER_M))),
+            waiting & ~(over & ((gaps_m < 2 * _TILE_M) | (above_m < usual_m + SAME_CARRIER_M))),
         )
     return sorted(floors, key=lambda floor: np.median(floor.tiles_m[:, 2]))
 

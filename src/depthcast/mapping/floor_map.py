@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-import cv2
 import numpy as np
 
+from depthcast.geometry.rigid import pose_of
 from depthcast.mapping.air import PASSED
-from depthcast.mapping.floor import Floor, floors_of
+from depthcast.mapping.floor import SAME_CARRIER_M, Floor, floors_of
+from depthcast.mapping.grid import Grid
 from depthcast.mapping.map import FREE, OCCUPIED, UNKNOWN, Map
 from depthcast.mapping.surface import VARIANCE
-from depthcast.support.errors import InputError, LimitError
+from depthcast.support.errors import InputError
 
-MAX_MAP_CELLS = 50_000_000
 _ROBOT_M = 1.8
 _LIFT_CELLS = 4
 _MOST_ERROR_M = 0.025  # how much of a point's error may excuse its height
@@ -87,53 +87,15 @@ class Upright:
         return np.isin(np.arange(len(places_m)), left, kind="table")
 
 
-class Grid:
-    def __init__(self, places_m: np.ndarray, cell_m: float) -> None:
-        """Around these (N, 2) places."""
-        self.cell_m, self.corner_m = cell_m, (np.floor((places_m.min(0) - _STOOD_M) / cell_m) - 1) * cell_m
-        width, height = np.ceil((places_m.max(0) + _STOOD_M - self.corner_m) / cell_m) + 1
-        if width * height > MAX_MAP_CELLS:
-            raise LimitError(
-                f"The map would take {width:,.0f}×{height:,.0f} cells, past the limit of {MAX_MAP_CELLS:,}. "
-                "Give a larger cell."
-            )
-        self.shape = int(height), int(width)
-
-    def marked(self, points_m: np.ndarray, radius_m: float = 0) -> np.ndarray:
-        cells = np.floor((points_m[:, :2] - self.corner_m) / self.cell_m)
-        columns, rows = cells[((cells >= 0) & (cells < self.shape[::-1])).all(1)].astype(int).T
-        marks = np.zeros(self.shape, bool)
-        marks[rows, columns] = True
-        return self.grown(marks, radius_m)
-
-    def middles_m(self, cells: np.ndarray) -> np.ndarray:
-        middles_m: np.ndarray = self.corner_m + (np.argwhere(cells)[:, ::-1] + 0.5) * self.cell_m
-        return middles_m
-
-    def grown(self, cells: np.ndarray, radius_m: float) -> np.ndarray:
-        if radius_m < self.cell_m or not cells.any():
-            return cells
-        return cv2.distanceTransform((~cells).view(np.uint8), cv2.DIST_L2, 5) <= radius_m / self.cell_m + 0.01
-
-    def closed(self, cells: np.ndarray, radius_m: float) -> np.ndarray:
-        return ~self.grown(~self.grown(cells, radius_m), radius_m) | cells
-
-    def floor_map(self, axes: np.ndarray, states: np.ndarray, heights_m: np.ndarray, level_m: float) -> FloorMap:
-        pose = np.eye(4)
-        pose[:3, :3], pose[:3, 3] = axes.T, np.r_[self.corner_m, level_m] @ axes
-        heights_m = (heights_m - level_m).astype(np.float32)
-        return FloorMap(states=states.astype(np.int8), cell=self.cell_m, world_from_map=pose, heights_m=heights_m)
-
-
 def floor_maps(scene: Upright, robot: Robot, latest_only: bool = False) -> list[FloorMap]:
     """With no floor to be found, there is one map, and it is all unknown."""
     floors = scene.floors
     if not floors:
         grid = Grid(scene.way_m[:, :2] if len(scene.way_m) else np.zeros((1, 2)), robot.cell_m)
-        return [grid.floor_map(scene.axes, np.full(grid.shape, UNKNOWN), np.zeros(grid.shape), 0)]
+        return [_floor_map(grid, scene.axes, np.full(grid.shape, UNKNOWN), np.zeros(grid.shape), 0)]
     if latest_only:
         floors = [max(floors[::-1], key=lambda floor: np.flatnonzero(floor.cameras).max(initial=-1))]
-    return [_storey(scene, floor, robot) for floor in floors]
+    return [_Storey(scene, floor, robot).floor_map() for floor in floors]
 
 
 def band_map(scene: Upright, low_m: float, high_m: float, robot: Robot) -> FloorMap:
@@ -149,48 +111,71 @@ def band_map(scene: Upright, low_m: float, high_m: float, robot: Robot) -> Floor
             lows_m = np.clip(floor.heights_m(places_m) + scene.lift_m, lows_m, high_m)
     cells[cells] = scene.is_air(places_m, lows_m, np.full(len(places_m), high_m))
     states = np.select([_blocked(grid, scene, blocks), cells], [OCCUPIED, FREE], UNKNOWN)
-    return grid.floor_map(scene.axes, states, np.full(grid.shape, low_m), low_m)
+    return _floor_map(grid, scene.axes, states, np.full(grid.shape, low_m), low_m)
 
 
-def _storey(scene: Upright, floor: Floor, robot: Robot) -> FloorMap:
-    way_m, points_m, top_m = scene.way_m[floor.cameras], scene.points_m, robot.height_m or _ROBOT_M
-    camera_m = float(np.median(way_m[:, 2] - floor.heights_m(way_m[:, :2]))) if len(way_m) else top_m
-    above_m, slack_m = points_m[:, 2] - floor.heights_m(points_m[:, :2]), robot.step_m + scene.errors_m
-    known_m = np.r_[floor.tiles_m, way_m][:, :2]
-    is_near = ((points_m[:, :2] > known_m.min(0) - _BORDER_M) & (points_m[:, :2] < known_m.max(0) + _BORDER_M)).all(1)
-    blocks = is_near & (above_m > slack_m) & (above_m < top_m)
-    grid = Grid(np.r_[known_m, points_m[blocks, :2]], robot.cell_m)
-    heights_m = floor.heights_m(grid.middles_m(np.ones(grid.shape, bool))).reshape(grid.shape)
+class _Storey:
+    """Each step of the reasoning is a (rows, columns) mask."""
 
-    def air(cells: np.ndarray, low_m: float, high_m: float) -> np.ndarray:
-        found = cells.copy()
-        found[cells] = scene.is_air(grid.middles_m(cells), heights_m[cells] + low_m, heights_m[cells] + high_m)
+    def __init__(self, scene: Upright, floor: Floor, robot: Robot) -> None:
+        self._scene, self._floor, self._robot, self._top_m = scene, floor, robot, robot.height_m or _ROBOT_M
+        points_m, way_m = scene.points_m, scene.way_m[floor.cameras]
+        cameras_m = way_m[:, 2] - floor.heights_m(way_m[:, :2])
+        self._camera_m = float(np.median(cameras_m)) if len(way_m) else self._top_m
+        self._way_m = way_m[np.abs(cameras_m - self._camera_m) < SAME_CARRIER_M]  # and so not on the stairs
+        self._above_m, self._slack_m = points_m[:, 2] - floor.heights_m(points_m[:, :2]), robot.step_m + scene.errors_m
+        known_m = np.r_[floor.tiles_m, way_m][:, :2]
+        near = ((points_m[:, :2] > known_m.min(0) - _BORDER_M) & (points_m[:, :2] < known_m.max(0) + _BORDER_M)).all(1)
+        self._blocks = near & (self._above_m > self._slack_m) & (self._above_m < self._top_m)
+        self._grid = grid = Grid(np.r_[known_m, points_m[self._blocks, :2]], robot.cell_m)
+        self._heights_m = floor.heights_m(grid.middles_m(np.ones(grid.shape, bool))).reshape(grid.shape)
+
+    def floor_map(self) -> FloorMap:
+        scene, grid = self._scene, self._grid
+        measured = self._marked((self._above_m <= self._slack_m) & (self._above_m > -_MOST_ERROR_M))
+        firm = grid.closed(measured, _CRACK_M)
+        # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
+        holes = grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm
+        clear_to_m = self._robot.height_m or min(self._camera_m, self._top_m)
+        clear, blocked = (
+            self._air(~holes, min(scene.lift_m, clear_to_m), clear_to_m),
+            _blocked(grid, scene, self._blocks),
+        )
+        blocked |= grid.closed(blocked, _GAP_M) & ~clear
+        # The air keeps a margin from things, which a cell is forgiven if its own floor was seen.
+        beside = grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2)
+        seen = clear | firm & (grid.grown(grid.closed(clear, _GAP_M), _CRACK_M) | beside)
+        stood = self._stood()
+        states = np.select(
+            [blocked | self._drops(firm, holes & ~blocked, stood), seen | stood], [OCCUPIED, FREE], UNKNOWN
+        )
+        return _floor_map(grid, scene.axes, states, self._heights_m, float(np.median(self._floor.tiles_m[:, 2])))
+
+    def _drops(self, firm: np.ndarray, holes: np.ndarray, stood: np.ndarray) -> np.ndarray:
+        """Nothing under a firm floor counts, since a polished one mirrors the room."""
+        scene, grid, near_m = self._scene, self._grid, max(_CRACK_M, self._grid.cell_m)
+        brinks, below_m = grid.grown(firm, _STRIDE_M) & ~firm, -self._robot.step_m - _MOST_ERROR_M - scene.spacing_m
+        drops = self._marked(
+            (self._above_m < -self._slack_m) & (self._above_m > np.where(scene.is_tread, -1, -_SLAB_M))
+        )
+        drops = drops & brinks | self._air(brinks, below_m, below_m)
+        wide = grid.grown(~grid.grown(~grid.closed(drops, _CRACK_M), _CRACK_M), _CRACK_M)  # and so no stray reading
+        for _ in range(_BRINK_STEPS):  # what lies just past a brink is hidden by it
+            wide |= grid.grown(wide, near_m) & holes
+        return drops & ~stood | grid.grown(wide & ~firm, scene.spacing_m + 0.7 * grid.cell_m)
+
+    def _stood(self) -> np.ndarray:
+        """A camera in a hand may have passed over a table that is higher than the robot."""
+        tops = self._marked(self._scene.is_tread & (self._above_m >= self._top_m) & (self._above_m < self._camera_m))
+        return self._grid.marked(_walked(self._way_m, self._grid.cell_m), _STOOD_M) & ~self._grid.closed(tops, _GAP_M)
+
+    def _marked(self, points: np.ndarray) -> np.ndarray:
+        return self._grid.marked(self._scene.points_m[points])
+
+    def _air(self, cells: np.ndarray, low_m: float, high_m: float) -> np.ndarray:
+        found, floor_m = cells.copy(), self._heights_m[cells]
+        found[cells] = self._scene.is_air(self._grid.middles_m(cells), floor_m + low_m, floor_m + high_m)
         return found
-
-    # Nothing under a measured floor counts, since a polished one mirrors the room.
-    measured = grid.marked(points_m[(above_m <= slack_m) & (above_m > -_MOST_ERROR_M)])
-    firm, below_m = grid.closed(measured, _CRACK_M), -robot.step_m - _MOST_ERROR_M - scene.spacing_m
-    # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
-    holes, clear_to_m = (
-        grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm,
-        robot.height_m or min(camera_m, top_m),
-    )
-    clear, blocked = air(~holes, min(scene.lift_m, clear_to_m), clear_to_m), _blocked(grid, scene, blocks)
-    blocked |= grid.closed(blocked, _GAP_M) & ~clear
-    brinks = grid.grown(firm, _STRIDE_M) & ~firm
-    drops = grid.marked(points_m[(above_m < -slack_m) & (above_m > np.where(scene.is_tread, -1, -_SLAB_M))]) & brinks
-    drops |= air(brinks, below_m, below_m)
-    for _ in range(_BRINK_STEPS):  # what lies just past a brink is hidden by it
-        drops |= grid.grown(drops, max(_CRACK_M, robot.cell_m)) & holes & ~blocked
-    drops = grid.grown(drops, scene.spacing_m + 0.7 * robot.cell_m)
-    # The air keeps a margin from things, which a cell is forgiven if its own floor was seen.
-    beside = grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2)
-    seen = clear | firm & (grid.grown(grid.closed(clear, _GAP_M), _CRACK_M) | beside)
-    # A camera in a hand may have passed over a table, which is higher than the robot.
-    stood = grid.marked(_walked(way_m, robot.cell_m), _STOOD_M)
-    stood &= ~grid.closed(grid.marked(points_m[scene.is_tread & (above_m >= top_m) & (above_m < camera_m)]), _GAP_M)
-    states = np.select([blocked | drops, seen | stood], [OCCUPIED, FREE], UNKNOWN)
-    return grid.floor_map(scene.axes, states, heights_m, float(np.median(floor.tiles_m[:, 2])))
 
 
 def _blocked(grid: Grid, scene: Upright, blocks: np.ndarray) -> np.ndarray:
@@ -205,3 +190,8 @@ def _walked(way_m: np.ndarray, spacing_m: float) -> np.ndarray:
         0, 1, math.ceil(np.linalg.norm(strides_m, axis=1).max(initial=0) / max(spacing_m, 0.05)), endpoint=False
     )
     return np.r_[way_m, (way_m[:-1] + shares[:, None, None] * strides_m).reshape(-1, 3)]
+
+
+def _floor_map(grid: Grid, axes: np.ndarray, states: np.ndarray, heights_m: np.ndarray, level_m: float) -> FloorMap:
+    pose, heights_m = pose_of(axes.T, np.r_[grid.corner_m, level_m] @ axes), (heights_m - level_m).astype(np.float32)
+    return FloorMap(states=states.astype(np.int8), cell=grid.cell_m, world_from_map=pose, heights_m=heights_m)
