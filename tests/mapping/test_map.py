@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from boxes import box, depth_of, drive, eye, patch, room, shot, streamed
 from scipy.spatial import KDTree
+from walks import assert_near, at_pose, from_first, poses_of, walk
 
 import depthcast as dc
+from depthcast.geometry.camera import world_points
 from depthcast.geometry.rigid import pose_of_twist
 from depthcast.geometry.view import view_of
 from depthcast.geometry.warp import landing
@@ -85,7 +87,7 @@ def test_a_distant_arrival_counts_and_one_past_the_sensors_reach_is_at_least_not
     scene = streamed([*drive(hall, (7, 0), 24), shot(eye(), [*hall, box((4.5, 5), (-0.5, 0.5), (0, 1))])])
     assert (scene.occupancy(patch((4.5, 4.5), (-0.4, 0.4), (0.4, 0.9))) == OCCUPIED).all()
     with survey_of(scene) as survey:
-        survey.noises[None] = replace(survey.noises[None], reach_m=3.0)
+        survey.sensors.noises[None] = replace(survey.sensors.noises[None], reach_m=3.0)
         survey.map_frame(replace(survey.screen.previous, view=view_of(shot(eye(), [box((3.6, 4), (-1, 1), (0, 2))]))))
     assert (scene.occupancy(patch((3.6, 3.6), (-0.4, 0.4), (0.4, 0.9))) == UNKNOWN).all()
 
@@ -217,3 +219,16 @@ def test_a_saved_stream_goes_on_as_it_would_have_and_a_disputed_prediction_pickl
     assert np.array_equal(mapped.occupancy(points), saved.occupancy(points))
     assert np.array_equal(mapped.predict(eye()).uncertainty, saved.predict(eye()).uncertainty)
     assert len(saved.trajectory()) == len(mapped.trajectory()) == 7
+
+
+@pytest.mark.parametrize("poses", ["tracked", "refined"])
+def test_a_stream_tracks_and_then_finds_its_place_in_the_saved_scene(poses):
+    frames = walk(length=12)
+    given = [at_pose(frame, np.eye(4)) for frame in frames] if poses == "tracked" else frames
+    scene = streamed(given[:9], poses=poses)
+    assert_near(from_first(np.array(list(scene.trajectory().values()))), from_first(poses_of(frames[:9])), 0.03, 1.5)
+    today, start = dc.stream(scene), scene.trajectory()[frames[0].name]
+    cameras = [today.add(frame) for frame in given[8:]]
+    assert_near(cameras[-1].world_from_camera, start @ from_first(poses_of(frames))[-1], 0.06, 2)
+    points = world_points(cameras[-1], frames[-1].depth)[frames[-1].depth > 0]
+    assert np.median(today.distance(points)[0]) < 0.03 and len(scene.trajectory()) == 9

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ NEAR = 0.12  # between `viewpoints`: a turn of 7°, or a step of 8% of the depth
 _NEIGHBOURS, _NEW_SHARE = 8, 0.2
 _MOST_FURTHER = 2  # a keyframe stands for another only from so many times as far
 _CANDIDATES, _SPARE_SHARE, _LEAST_PIXELS = 6, 0.02, 48 * 36
+_STILL = 1e-4  # metres or radians
 _BYTES_A_PIXEL = 72  # about three times what a view holds, for its part in the work of queries and saving
 
 
@@ -47,6 +49,11 @@ class Keyframe:
         unfolded_m = self.view.depth_m if self.unfolded_m is None else self.unfolded_m
         return replace(self, view=view, latest=max(self.latest, other.latest), counts=counts, unfolded_m=unfolded_m)
 
+    def at(self, poses: Mapping[int, np.ndarray]) -> "Keyframe":
+        """At its pose among these, if that has moved."""
+        pose = poses.get(self.number, before := self.view.camera.world_from_camera)
+        return self if np.abs(pose - before).max() < _STILL else replace(self, view=posed_view(self.view, pose))
+
     def halved(self) -> "Keyframe":
         view = resized_view(self.view, (-(-self.view.camera.width // 2), -(-self.view.camera.height // 2)))
         return replace(self, view=replace(view, photo=None), counts=None, unfolded_m=None)
@@ -70,7 +77,24 @@ class Keyframes:
         order = [index for index in order if self.frames[index] is not frame][:count]
         return [self.frames[index] for index in order], distances[order]
 
-    def append(self, frame: Keyframe) -> None:
+    def has_twin_of(self, frame: Keyframe) -> bool:
+        def parts(view: View) -> tuple[Any, ...]:
+            return view.camera.K, view.depth_m, view.color
+
+        at_its_pose = np.flatnonzero((self._poses == frame.view.camera.world_from_camera).all((1, 2)))
+        return any(all(map(np.array_equal, parts(frame.view), parts(self.frames[each].view))) for each in at_its_pose)
+
+    def add(self, frame: Keyframe, noise: Noise) -> None:
+        """A small scene keeps every frame. Once it is large, those are placed as any other would have been."""
+        if frame.number < KEPT_WHOLE:
+            return self._append(frame)
+        waiting = [frame]
+        if all(each.latest < KEPT_WHOLE for each in reversed(self.frames)):
+            waiting, self.frames, self._poses = [*self.frames, frame], [], self._poses[:0]
+        for each in waiting:
+            self._place(each, noise)
+
+    def _append(self, frame: Keyframe) -> None:
         self.frames.append(frame)
         self._poses = np.concatenate([self._poses, [frame.view.camera.world_from_camera]])
 
@@ -83,29 +107,21 @@ class Keyframes:
             del self.frames[index]
             self._poses = np.delete(self._poses, index, 0)
 
-    def place(self, frame: Keyframe, noise: Noise) -> None:
+    def _place(self, frame: Keyframe, noise: Noise) -> None:
         neighbours, distances = self.nearest(frame)
         alike = [each for each, distance in zip(neighbours, distances, strict=True) if distance < NEAR]
         since = max((each.number for each in alike if each.shows_change), default=0)
         host = next((each for each in alike if each.view.sensor == frame.view.sensor and each.number >= since), None)
         if host is None or frame.shows_change:
-            return self.append(frame)
+            return self._append(frame)
         if host.view.color is None and frame.view.color is not None:
             self.swap(host, None)
-            return self.append(frame.folding(host))
+            return self._append(frame.folding(host))
         if frame.view.camera.K[0, 0] < 1.3 * host.view.camera.K[0, 0]:  # finer pixels would lose their detail
             grown = host.folding(frame)
             if _share_left(frame, [grown, *neighbours], noise, _NEW_SHARE, confirming=False) < _NEW_SHARE:
                 return self.swap(host, grown)
-        self.append(frame)
-
-    def moved(self, poses: Mapping[int, np.ndarray]) -> "Keyframes":
-        def follow(frame: Keyframe) -> Keyframe:
-            pose = poses.get(frame.number, frame.view.camera.world_from_camera)
-            stays = np.abs(pose - frame.view.camera.world_from_camera).max() < 1e-4
-            return frame if stays else replace(frame, view=posed_view(frame.view, pose))
-
-        return Keyframes([follow(frame) for frame in self.frames])
+        self._append(frame)
 
     def shrink_to(self, budget_mb: float, noise: Noise, turn: int) -> bool:
         """Drop keyframes that others make up for, or else halve the largest. Returns whether anything was given up.

@@ -172,7 +172,7 @@ class Scene:
                 "settings": self._settings.model_dump(mode="json"),
                 "warnings": self.warnings,
                 "frames": [view.name for view in views],
-                "noise": [{"sensor": sensor, **vars(noise)} for sensor, noise in survey.noises.items()],
+                "noise": [{"sensor": sensor, **vars(noise)} for sensor, noise in survey.sensors.noises.items()],
             }
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -73,11 +73,11 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
     for index, frame in enumerate(kept):
         arrays |= packed_image(f"keyframes/{index}/unfolded_m", frame.unfolded_m)
     sensors = []
-    for index, (name, noise) in enumerate(survey.noises.items()):
+    for index, (name, noise) in enumerate(survey.sensors.noises.items()):
         body = survey.bodies.get(name)
         camera = body and {key: np.asarray(value).tolist() for key, value in vars(body.camera).items()}
         sensors.append({"name": name, "noise": vars(noise), "body_camera": camera})
-        arrays |= {f"survey/sensors/{index}/{key}": getattr(survey.gaps[name], key) for key in _GAPS}
+        arrays |= {f"survey/sensors/{index}/{key}": getattr(survey.sensors.gaps[name], key) for key in _GAPS}
         arrays[f"survey/sensors/{index}/body"] = body and body.planes
     arrays["map/guesses"] = world.guesses.table[: world.guesses.count]
     arrays["survey/numbers"] = np.array(list(survey.placed), np.int64)
@@ -112,11 +112,11 @@ def read_survey(archive: Archive, keyframe_views: Sequence[View], budget_mb: flo
     survey.screen = Screen(recent[0] if record.previous else None, recent[len(record.previous) :], record.rejected)
     for index, sensor in enumerate(record.sensors):
         folder = f"survey/sensors/{index}"
-        survey.noises[sensor.name] = Noise(**sensor.noise)
+        survey.sensors.noises[sensor.name] = Noise(**sensor.noise)
         counts = (
             archive.array(f"{folder}/{key}", np.float64, *shape) for key, shape in zip(_GAPS, Gaps.SHAPES, strict=True)
         )
-        survey.gaps[sensor.name] = Gaps(*counts)
+        survey.sensors.gaps[sensor.name] = Gaps(*counts)
         if sensor.body_camera:
             camera = Camera(**sensor.body_camera)
             survey.bodies[sensor.name] = Body(
@@ -148,7 +148,7 @@ def migrated_survey(archive: Archive, views: Sequence[View], budget_mb: float) -
     recent_views = read_views(archive, "keyframes/recent", record.recent_views)
     frames = _keyframes(archive, [*views, *recent_views[: len(record.recent)]], record.kept, record.recent)
     survey, recent = Survey(budget_mb), frames[len(views) :] or frames[-1:]
-    survey.learn_noise(views)
+    survey.sensors.learn_anew(views)
     survey.names = [str(number) for number in range(record.seen)]
     for frame in frames[: len(views)]:
         survey.names[frame.number], survey.placed[frame.number] = frame.label, frame.view.camera.world_from_camera

@@ -1,7 +1,6 @@
 """What a scene makes of its frames, whatever the method: poses, each sensor's noise, the map and the keyframes."""
 
 import itertools
-import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
@@ -11,14 +10,14 @@ import numpy as np
 from depthcast.geometry.camera import centre
 from depthcast.geometry.view import View, posed_view
 from depthcast.mapping.body import Body
-from depthcast.mapping.keyframes import KEPT_WHOLE, NEAR, Keyframe, Keyframes
+from depthcast.mapping.gallery import Gallery
+from depthcast.mapping.keyframes import KEPT_WHOLE, Keyframe, Keyframes
 from depthcast.mapping.map import Map, cell_for
-from depthcast.mapping.pictures import Changes, Pictures, without
+from depthcast.mapping.pictures import Pictures
 from depthcast.mapping.readings import Readings
 from depthcast.mapping.screening import FIT_PATIENCE, LIVE_PATIENCE, Ruling, Screen
 from depthcast.scene.remarks import Remarks
-from depthcast.sensing.fitting import PARTNERS, Gaps, gaps_of
-from depthcast.sensing.noise import Noise
+from depthcast.sensing.sensors import Sensors
 
 if TYPE_CHECKING:
     from depthcast.tracking.tracker import Tracker
@@ -36,16 +35,12 @@ class Survey:
         self.budget_mb, self.poses = budget_mb, poses
         self.names: list[str] = []  # of every frame that came
         self.placed: dict[int, np.ndarray] = {}  # world_from_camera, by number
-        self.gaps: dict[str | None, Gaps] = {}  # by sensor, as are the next two
-        self.noises: dict[str | None, Noise] = {}
-        self.bodies: dict[str | None, Body] = {}
-        self.screen, self.keyframes, self.remarks = Screen(), Keyframes(), Remarks()
-        self.map = Map(np.zeros(3), 1)
+        self.bodies: dict[str | None, Body] = {}  # by sensor
+        self.sensors, self.screen, self.keyframes, self.remarks = Sensors(), Screen(), Keyframes(), Remarks()
+        self.map, self._gallery = Map(np.zeros(3), 1), Gallery()
+        self._pictures: Pictures | None = None
         self._tracker: Tracker | None = None
         self._revision = self._first_tracked = self._noise_known_to = 0
-        self._pictures: Pictures | None = None
-        self._shown: dict[Keyframe, View] = {}  # each keyframe as it was last given out
-        self._looked_from: list[np.ndarray] = []  # the cameras since then
 
     @classmethod
     def of(cls, views: Iterable[View], budget_mb: float) -> "Survey":
@@ -55,7 +50,7 @@ class Survey:
 
         def begun(suspects: Container[int]) -> Survey:
             survey = cls(budget_mb)
-            survey.learn_noise([view for number, view in enumerate(first) if number not in suspects])
+            survey.sensors.learn_anew([view for number, view in enumerate(first) if number not in suspects])
             survey._noise_known_to = len(first)
             for view in first:
                 survey.add(view, FIT_PATIENCE)
@@ -66,13 +61,8 @@ class Survey:
         for view in views:
             survey.add(view, FIT_PATIENCE)
         if survey.screen.held:
-            survey._apply(survey.screen.settle(survey.keyframes, survey._noise(survey.screen.held[-1].view)))
+            survey._obey(survey.screen.settle(survey.keyframes, survey.sensors.noise_of(survey.screen.held[-1].view)))
         return survey
-
-    def learn_noise(self, views: Sequence[View]) -> None:
-        for sensor in dict.fromkeys(view.sensor for view in views):
-            self.gaps[sensor] = gaps_of([view for view in views if view.sensor == sensor])
-            self.noises[sensor] = self.gaps[sensor].noise()
 
     def add(self, view: View, patience: int = LIVE_PATIENCE) -> np.ndarray | None:
         """The frame's world_from_camera, or None if it has no say."""
@@ -82,179 +72,122 @@ class Survey:
             if (pose := self._tracked(number, view)) is None:
                 return None
             view = posed_view(view if self.poses == "refined" else replace(view, up=None), pose)
-        self.remarks.sample(number, view, patience == FIT_PATIENCE)
+        self.remarks.sample(number, view, parked_counts=patience == FIT_PATIENCE)
         body = self.bodies.get(view.sensor)
         frame = Keyframe(body.left_out_of(view) if body else view, number, number)
-        if not frame.view.depth_m.any():
-            return self._place(frame)
-        self._apply(ruling := self.screen.rule(frame, self.keyframes, noise := self._noise(view), patience))
-        if frame in ruling.believed:
-            self._watch_body(view, noise)
-        elif ruling.blocks_view:
-            self.map_frame(frame, clears=False)
-        else:
-            return None
-        return self._place(frame)
+        if frame.view.depth_m.any():
+            self._obey(ruling := self.screen.rule(frame, self.keyframes, self.sensors.noise_of(view), patience))
+            if frame in ruling.believed:
+                self._watch_body(view)
+            elif ruling.blocks_view:
+                self.map_frame(frame, clears=False)
+            else:
+                return None
+        return self.placed.setdefault(number, view.camera.world_from_camera)
+
+    def believe(self, frame: Keyframe) -> None:
+        self.placed[frame.number] = frame.view.camera.world_from_camera
+        is_repeat = self.keyframes.has_twin_of(frame)
+        if (
+            not is_repeat
+            and frame.number >= self._noise_known_to
+            and (frame.number < KEPT_WHOLE or frame.number % _NOISE_EVERY == 0)
+        ):
+            self.sensors.learn(frame.view, [each.view for each in self.keyframes.nearest(frame, KEPT_WHOLE)[0]])
+        if self.map_frame(frame):
+            frame = replace(frame, shows_change=True)
+        if is_repeat:  # it was another look, but it is no other picture
+            self.remarks.repeats += 1
+            return
+        noise = self.sensors.noise_of(frame.view)
+        self.keyframes.add(frame, noise)
+        room_mb = max(self.budget_mb - self.map.nbytes / 2**20, (1 - _MAP_SHARE) * self.budget_mb)
+        self.remarks.is_coarse |= self.keyframes.shrink_to(room_mb, noise, frame.number)
+
+    def map_frame(self, frame: Keyframe, clears: bool = True) -> bool:
+        """Returns whether it shows a change."""
+        view, noise = frame.view, self.sensors.noise_of(frame.view)
+        cell_m = cell_for(max(noise.typical_m, frame.sketch.median_depth_m / 2))
+        if not self.map.nbytes:
+            self.map = Map(centre(view.camera), cell_m)
+        elif cell_m > self.map.cell_m:
+            self._coarsen(cell_m)
+        changed = self.map.add(Readings.of(view, noise, clears), frame.number, self.poses != "stored")
+        while self.map.nbytes > max(_MAP_SHARE * self.budget_mb, 1) * 2**20:
+            self._coarsen(2 * self.map.cell_m)
+            self.remarks.is_coarse = True
+        self._gallery.note_look(view)
+        return changed
+
+    def map_anew(self) -> None:
+        """From the keyframes alone."""
+        self.map, self._gallery = Map(np.zeros(3), 1), Gallery()
+        for frame in self.keyframes.frames:
+            self.map_frame(frame)
 
     def trajectory(self) -> dict[str, np.ndarray]:
         return {self.names[number]: pose.copy() for number, pose in sorted(self.placed.items())}
 
     def pictures(self) -> Pictures:
         if self._pictures is None:
-            self._pictures = self._new_pictures()
+            self._pictures = self._gallery.pictures(self.keyframes, self.map, self.screen, self.sensors.noises)
         return self._pictures
 
-    def map_frame(self, frame: Keyframe, clears: bool = True) -> bool:
-        """Returns whether it shows a change."""
-        view, noise = frame.view, self._noise(frame.view)
-        cell_m = cell_for(max(noise.typical_m, frame.sketch.median_depth_m / 2))
-        if not self.map.nbytes:
-            self.map = Map(centre(view.camera), cell_m)
-        elif cell_m > self.map.cell_m:
-            self.map.coarsen(cell_m)
-        changed = self.map.add(Readings.of(view, noise, clears), frame.number, self.poses != "stored")
-        while self.map.nbytes > max(_MAP_SHARE * self.budget_mb, 1) * 2**20:
-            self.map.coarsen(2 * self.map.cell_m)
-            self.remarks.is_coarse = True
-            self._shown.clear()
-        self._looked_from = [*self._looked_from[-KEPT_WHOLE:], centre(view.camera)]
-        return changed
+    def _coarsen(self, cell_m: float) -> None:
+        self.map.coarsen(cell_m)
+        self._gallery = Gallery()
 
-    def map_anew(self) -> None:
-        """From the keyframes alone."""
-        self.map, self._shown = Map(np.zeros(3), 1), {}
-        for frame in self.keyframes.frames:
-            self.map_frame(frame)
-
-    def believe(self, frame: Keyframe) -> None:
-        if self._repeats(frame):  # it adds nothing to the pictures, but it is another look
-            self.remarks.repeats += 1
-            self.map_frame(frame)
-            self._place(frame)
-            return
-        self._count_gaps(frame)
-        frame, noise = replace(frame, shows_change=True) if self.map_frame(frame) else frame, self._noise(frame.view)
-        self._place(frame)
-        if frame.number < KEPT_WHOLE:
-            self.keyframes.append(frame)
-        else:
-            if all(each.latest < KEPT_WHOLE for each in reversed(self.keyframes.frames)):  # no small scene after all
-                whole, self.keyframes = self.keyframes.frames, Keyframes()
-                for each in whole:
-                    self.keyframes.place(each, noise)
-            self.keyframes.place(frame, noise)
-        room_mb = max(self.budget_mb - self.map.nbytes / 2**20, (1 - _MAP_SHARE) * self.budget_mb)
-        self.remarks.is_coarse |= self.keyframes.shrink_to(room_mb, noise, frame.number)
-
-    def _noise(self, view: View) -> Noise:
-        if view.sensor not in self.noises:
-            self.gaps[view.sensor] = Gaps()
-            self.noises[view.sensor] = gaps_of([view]).noise()
-        return self.noises[view.sensor]
-
-    def _count_gaps(self, frame: Keyframe) -> None:
-        view = frame.view
-        is_due = frame.number < KEPT_WHOLE or frame.number % _NOISE_EVERY == 0
-        if frame.number >= self._noise_known_to and is_due:
-            others = [
-                each.view
-                for each in self.keyframes.nearest(frame, 2 * PARTNERS[-1])[0]
-                if each.view.sensor == view.sensor
-            ]
-            self.gaps[view.sensor].count(view, [others[rank] for rank in PARTNERS if rank < len(others)])
-            self.noises[view.sensor] = self.gaps[view.sensor].noise()
-
-    def _apply(self, ruling: Ruling) -> None:
+    def _obey(self, ruling: Ruling) -> None:
         if ruling.disproved:
-            self._drop({frame.number for frame in ruling.disproved}, [frame.view for frame in ruling.believed])
+            self._drop({frame.number for frame in ruling.disproved}, ruling.believed)
         for frame in ruling.believed:
             self.believe(frame)
-        for number in self.screen.rejected.keys() & self.placed.keys() if ruling.believed else ():
+        for number in self.screen.rejected.keys() & self.placed.keys():
             del self.placed[number]
 
-    def _drop(self, numbers: set[int], others: Sequence[View] = ()) -> None:
+    def _drop(self, numbers: Container[int], coming: Sequence[Keyframe] = ()) -> None:
         """These frames had a say that they should not have had."""
         self.keyframes = Keyframes([frame for frame in self.keyframes.frames if frame.number not in numbers])
         if len(self.names) > self._noise_known_to:
-            self.learn_noise([*(frame.view for frame in self.keyframes.frames), *others])
+            self.sensors.learn_anew([frame.view for frame in (*self.keyframes.frames, *coming)])
         self.map_anew()
 
-    def _place(self, frame: Keyframe) -> np.ndarray:
-        return self.placed.setdefault(frame.number, frame.view.camera.world_from_camera)
-
-    def _repeats(self, frame: Keyframe) -> bool:
-        def parts(view: View) -> tuple[np.ndarray | None, ...]:
-            return view.camera.world_from_camera, view.camera.K, view.depth_m, view.color
-
-        others = self.keyframes.nearest(frame, KEPT_WHOLE if frame.number < KEPT_WHOLE else 1)[0]
-        return any(all(map(np.array_equal, parts(frame.view), parts(each.view))) for each in others)  # type: ignore[arg-type]
-
-    def _watch_body(self, view: View, noise: Noise) -> None:
+    def _watch_body(self, view: View) -> None:
         body = self.bodies.get(view.sensor)
         if body is None or not body.suits(view):
             self.bodies[view.sensor] = Body.before(view)
-        elif body.watch(view, noise):
-            # Until now it has left a trail, at the poses since it was first seen.
-            start, (low_m, high_m) = len(self.names) - _BODY_TRAIL, body.bounds_m()
-            high_m = np.minimum(high_m, 1.5 * low_m)
-            for frame in [
-                each for each in self.keyframes.frames if each.latest >= start and each.view.sensor == view.sensor
-            ]:
-                self.keyframes.swap(frame, replace(frame, view=body.left_out_of(frame.view)))
-            poses = [
-                view.camera.world_from_camera,
-                *(self.placed[each] for each in range(start, len(self.names)) if each in self.placed),
-            ]
-            for pose in poses:
-                self.map.erase(replace(body.camera, world_from_camera=pose), low_m, high_m)
+        elif body.watch(view, self.sensors.noise_of(view)):  # until now it has left a trail
+            trail, (low_m, high_m) = range(len(self.names))[-_BODY_TRAIL:], body.bounds_m()
+            for frame in list(self.keyframes.frames):
+                if frame.latest in trail and frame.view.sensor == view.sensor:
+                    self.keyframes.swap(frame, replace(frame, view=body.left_out_of(frame.view)))
+            for number in self.placed.keys() & set(trail):
+                camera = replace(body.camera, world_from_camera=self.placed[number])
+                self.map.erase(camera, low_m, np.minimum(high_m, 1.5 * low_m))
 
     def _tracked(self, number: int, view: View) -> np.ndarray | None:
         if self._tracker is None:
             from depthcast.tracking.tracker import Tracker
 
             assert self.poses != "stored"
-            self._tracker = Tracker(self.poses, [frame.view for frame in self.keyframes.frames])
-            self._first_tracked = number
+            self._tracker, self._first_tracked = (
+                Tracker(self.poses, [each.view for each in self.keyframes.frames]),
+                number,
+            )
         pose = self._tracker.add(number, view)
         if self._tracker.revision != self._revision:
-            self._revision, poses = self._tracker.revision, self._tracker.poses()
-            poses = {each: poses[each] for each in poses.keys() - self.screen.suspects.keys() - {number}}
-            lost = {
-                each
-                for each in self.placed.keys() - poses.keys() - self.screen.suspects.keys()
-                if each >= self._first_tracked
-            }
-            self.placed = {each: self.placed[each] for each in self.placed.keys() - lost} | poses
-            self.keyframes, self.screen.previous = self.keyframes.moved(poses), None
-            self.map.move(poses)
-            self._shown.clear()
-            if lost:
-                self._drop(lost)
+            self._revision = self._tracker.revision
+            self._follow({each: at for each, at in self._tracker.poses().items() if each != number})
         return pose
 
-    def _new_pictures(self) -> Pictures:
-        if not self.keyframes.frames:
-            return Pictures([], {}, [], {})
-        changes, reach_m = Changes(self.map), 2 * max(noise.reach_m for noise in self.noises.values())
-        looks, shown = self._looked_from, {}
-        for frame in self.keyframes.frames:
-            view = self._shown.get(frame)
-            if (
-                view is None
-                or len(looks) > KEPT_WHOLE
-                or any(math.dist(each, centre(view.camera)) < reach_m for each in looks)
-            ):
-                fresh = without(frame.view, changes.stale_in(frame))
-                view = view if view and (view is fresh or np.array_equal(view.depth_m, fresh.depth_m)) else fresh
-            shown[frame] = view
-        self._shown, self._looked_from, disputed = dict(shown), [], []
-        # If the camera has hardly moved, its pose is not to blame, and something large may have come or gone.
-        if self.screen.held and self.keyframes.nearest(self.screen.held[-1], 1)[1][0] < NEAR:
-            disputed = [self.screen.held[-1].view]
-        elif latest := self.screen.previous:
-            (pixels, disputed), last = changes.dispute(latest), self.keyframes.frames[-1]
-            if last.number == latest.number and last.view.depth_m.shape == latest.view.depth_m.shape:
-                shown[last] = without(shown[last], pixels)
-        unfolded_m = {view: frame.unfolded_m for frame, view in shown.items() if frame.unfolded_m is not None}
-        views = [view for view in shown.values() if view.depth_m.any()]
-        return Pictures(views or [self.keyframes.frames[-1].view], dict(self.noises), disputed, unfolded_m)
+    def _follow(self, poses: dict[int, np.ndarray]) -> None:
+        """The tracker has moved earlier frames, or has placed some, or has given up a false start."""
+        lost = {number for number in self.placed if number >= self._first_tracked and number not in poses}
+        without_say = lost | self.screen.suspects.keys() - self.placed.keys()
+        self.placed = {number: pose for number, pose in (self.placed | poses).items() if number not in without_say}
+        self.keyframes, self._gallery = Keyframes([frame.at(poses) for frame in self.keyframes.frames]), Gallery()
+        self.screen.held = [frame.at(poses) for frame in self.screen.held]
+        self.screen.previous = self.screen.previous.at(poses) if self.screen.previous and not lost else None
+        self.map.move(poses)
+        if lost:
+            self._drop(lost)
