@@ -82,7 +82,7 @@ def workplace(prepared, tmp_path, monkeypatch):
 def run_cheaply(cli, line):
     words, flags = parsed(line)
     words = [SMALLER.get(word, word) for word in words] + ["--overwrite"] * ("--overwrite" in flags)
-    if re.search(r"ttt|core-b|--splats", line) and "room.depthcast --" not in line and "--steps" not in line:
+    if re.search(r"ttt|core-b|--splats|--method splat", line):
         words += ["--steps", 1]
     thinner = {"--every": 23, "--episodes": 1}
     result = cli(*words, *(word for pair in thinner.items() if pair[0] in flags for word in pair))
