@@ -21,14 +21,14 @@ from depthcast.synthetic.capture import GeneratedCapture
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tests/fixtures/examples-0.2.0.md"]
 COMMANDS = typer.main.get_command(app)
-FRAMES = 46
+FRAMES = 16  # of each capture. A program that asks for a later one gets each three times
 CAPTURES = ("chair_scan", "kitchen", "hall")  # other names for scan
 # Their own tests run these.
 ONLY_PARSED = re.compile(
     r"depthcast (train|study (?!init)|view|ros|demo|check-gpu)|cuda|published|depthsplat|fusion|--scheduler|--workers"
     r"|\.(bag|mcap|db3)\b|\.onnx|scans/"
 )
-SMALLER = {"0-900:10": "0-40:40", "0-90:10": "0-40:10"}
+SMALLER = {"0-900:10": "0-10:10", "0-90:10": "0-15:5", "42,45": "12,15"}
 
 
 def blocks():
@@ -41,6 +41,23 @@ def command_lines():
     text = "".join(block for language, block in blocks() if language != "python").replace("\\\n", " ")
     lines = re.findall(r"^(?:\w+=\S+ )*depthcast [^#\n]*", text, re.M)
     return list(dict.fromkeys(" ".join(re.sub(r"\| --[^]]*|[][]", "", line).split()) for line in lines))
+
+
+RUN = [line for line in command_lines() if not ONLY_PARSED.search(line)]
+
+
+def is_part_of_another(line):
+    """Whether an earlier or a longer example does all that this one does, but for names and numbers."""
+
+    def essence(text):
+        words = text.partition("depthcast ")[2].split()
+        return {
+            *words[:1],
+            *(Path(word).suffix or word for word in words if re.search(r"^--|\.[a-z]|^[a-z:,-]+$", word)),
+        }
+
+    others = [essence(other) for other in RUN]
+    return essence(line) in others[: RUN.index(line)] or any(essence(line) < other for other in others)
 
 
 def parsed(line):
@@ -57,7 +74,7 @@ def parsed(line):
 def prepared(tmp_path_factory):
     """The files that the examples name."""
     folder = tmp_path_factory.mktemp("examples")
-    write_nerfstudio(GeneratedCapture(72, FRAMES, (48, 36), sensor="exact", pace=0.3)[:], folder / "scan")
+    write_nerfstudio(GeneratedCapture(72, FRAMES, (48, 36), sensor="exact", pace=0.5)[:], folder / "scan")
     for name in CAPTURES:
         shutil.copytree(folder / "scan", folder / name)
     dc.fit((capture := dc.load(folder / "scan"))[:4]).save(folder / "room.depthcast")
@@ -84,7 +101,7 @@ def run_cheaply(cli, line):
     words = [SMALLER.get(word, word) for word in words] + ["--overwrite"] * ("--overwrite" in flags)
     if re.search(r"ttt|core-b|--splats|--method splat", line):
         words += ["--steps", 1]
-    thinner = {"--every": 23, "--episodes": 1}
+    thinner = {"--every": FRAMES, "--episodes": 1}
     result = cli(*words, *(word for pair in thinner.items() if pair[0] in flags for word in pair))
     assert result.code == 0, result.err
 
@@ -92,7 +109,7 @@ def run_cheaply(cli, line):
 @pytest.mark.parametrize("line", command_lines())
 def test_a_command(cli, request, line):
     parsed(line)
-    if not ONLY_PARSED.search(line):
+    if line in RUN and not is_part_of_another(line):
         request.getfixturevalue("workplace")
         if "--gaussians" in line:
             run_cheaply(cli, "depthcast export room.depthcast --splats room.ply")
@@ -108,8 +125,14 @@ def test_a_program(workplace, monkeypatch, program):
     def briefly(frames, method="auto", **settings):
         return fit(frames, method, **settings | ({"steps": 1} if method in ("ttt", "core-b", "splat") else {}))
 
-    fit, capture, scene = dc.fit, dc.load("scan"), dc.load_scene("room.depthcast")
+    def longer(*arguments, **options):
+        return (short := load(*arguments, **options))._part(np.arange(len(short)).repeat(3).tolist())
+
+    fit, load = dc.fit, dc.load
     monkeypatch.setattr(dc, "fit", briefly)
+    if re.search(r"\[:?[2-4]\d\]", program):
+        monkeypatch.setattr(dc, "load", longer)
+    capture, scene = dc.load("scan"), dc.load_scene("room.depthcast")
     if ".save(" in program:
         Path("room.depthcast").unlink()
     frame = capture[5]
