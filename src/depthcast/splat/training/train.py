@@ -17,7 +17,7 @@ from depthcast.splat.training.maths import WINDOW
 from depthcast.splat.training.seeds import seeds_of
 
 MAX_GAUSSIANS = 400_000
-_STEPS, _STEPS_A_PHOTO = 1800, (20, 60)  # by default, and the least and most for each photo
+_STEPS, _STEPS_A_PHOTO = 1500, (20, 50)  # by default, and the least and most for each photo
 _SEED_SHARE = 0.4  # of the budget
 _GROWTH, _DETAIL_PX = 2, 4  # a scene needs this many Gaussians a seed, and one for so many pixels of detail
 # Harmonics get the bytes that Gaussians do not need: the most of those, and the fewest photos, for each degree.
