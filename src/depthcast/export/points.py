@@ -19,8 +19,8 @@ def measured_points(
     """The position and uint8 colour of each valid pixel, or of an even sample of about `limit`."""
     share = min(1, limit / sum(np.count_nonzero(view.depth_m) for view in views)) if limit else 1
     points_m, colors = [], []
-    for view in views:
-        progress(len(colors) / len(views))
+    for done, view in enumerate(views):
+        progress(done / len(views))
         at = np.flatnonzero(view.depth_m)
         at = at if share == 1 else even_sample(at, int(share * len(at)))
         points_m.append(world_points(view.camera, view.depth_m).reshape(-1, 3)[at])
