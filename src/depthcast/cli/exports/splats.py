@@ -45,17 +45,15 @@ class SplatsOutput(Output):
                 raise typer.BadParameter(complaint, param_hint=flag_of(idle[0]))
             self._save(gaussians_of(source.scene), source)
             return
-        training = None
+        with progress_bar() as report:
+            training = settings.training(frames, lambda done, total: report("Seeding a splat", 0.6 * done / total))
         try:
             with progress_bar() as report:
-                report("Seeding a splat", 0)
-                training = settings.training(frames)
                 doing = f"Training on {counted(len(training.album), 'photo')}. Ctrl-C stops and keeps the splat"
                 training.run(lambda done, steps: report(doing, done / steps))
         except KeyboardInterrupt:
-            if training:
-                warn(f"Stopped after {training.done:,} of {counted(training.steps, 'step')}.")
-                self._save(training.gaussians(), source)
+            warn(f"Stopped after {training.done:,} of {counted(training.steps, 'step')}.")
+            self._save(training.gaussians(), source)
             raise
         self._save(training.gaussians(), source)
 

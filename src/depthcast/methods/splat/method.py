@@ -41,8 +41,8 @@ class SplatSettings(Settings):
         if self.device == "cuda":
             require_cuda()
 
-    def training(self, frames: Sequence[Frame]) -> Training:
-        return Training(frames, self.steps, self.max_gaussians, self.sh_degree, self.device)
+    def training(self, frames: Sequence[Frame], reading: Progress | None = None) -> Training:
+        return Training(frames, self.steps, self.max_gaussians, self.sh_degree, self.device, reading)
 
 
 class Splat(KeyframeMethod[SplatSettings]):

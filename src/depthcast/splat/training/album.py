@@ -17,6 +17,7 @@ from depthcast.geometry.view import View, capped_size, median_depth_m, view_of
 from depthcast.geometry.warp import z_buffer
 from depthcast.sensing.fitting import fit_noises
 from depthcast.sensing.noise import Noise, sigma_image_m
+from depthcast.splat.ttt import Progress
 from depthcast.support.errors import InputError
 from depthcast.support.threads import parallel_map
 
@@ -24,8 +25,8 @@ SMALL_SIDE_PX, MOST_SIDE_PX = 320, 2048
 _LEAST_PHOTOS, _MOST_PHOTOS = 128, 500
 _SPACING = 0.12  # between photos, in scene depths and radians
 _DEPTH_PIXELS, _GLANCE_PIXELS = 256 * 192, 128 * 96
-_CACHE_BYTES = 1.2e9
-_CANDIDATES_A_PHOTO = 3
+_CACHE_BYTES = 1e9
+_CANDIDATES_A_PHOTO, _BATCH = 3, 32
 _SHARPNESS_SIDE_PX = 640
 _NEIGHBOURS = 3  # on each side. Sharpness is judged against theirs, since they show much the same.
 _PLAIN_LEVELS = 1.5  # of 255: about a sensor's noise
@@ -62,10 +63,14 @@ class Album:
         details_px: How many of its pixels are not plain.
     """
 
-    def __init__(self, frames: Sequence[Frame], count: int | None = None) -> None:
+    def __init__(self, frames: Sequence[Frame], count: int | None = None, progress: Progress | None = None) -> None:
         """With no `count`, the length of the way sets it."""
         self._frames, most = frames, max(_MOST_PHOTOS if count is None else count, _LEAST_PHOTOS)
-        glances = parallel_map(self._glance, evenly(np.arange(len(frames)), _CANDIDATES_A_PHOTO * most))
+        candidates, glances = evenly(np.arange(len(frames)), _CANDIDATES_A_PHOTO * most), []
+        for first in range(0, len(candidates), _BATCH):
+            glances += parallel_map(self._glance, candidates[first : first + _BATCH])
+            if progress:
+                progress(len(glances), len(candidates))
         if not (measured := [glance.view for glance in glances if glance.view.depth_m.any()]):
             raise InputError(
                 "No frame has any depth, which a splat starts from. Check the depth images and their unit."

@@ -1,6 +1,6 @@
 """From a capture's photos to a splat: seed it, and train on one photo at a time, coarse to fine, while it grows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from depthcast.splat.training.cameras import level_gains, photo_fits
 from depthcast.splat.training.lesson import Lesson, Target, cloud_of, gaussians_of
 from depthcast.splat.training.maths import WINDOW
 from depthcast.splat.training.seeds import seeds_of
+from depthcast.splat.ttt import Progress
 
 MAX_GAUSSIANS = 400_000
 _STEPS, _STEPS_A_PHOTO = 1500, (20, 50)  # by default, and the least and most for each photo
@@ -54,8 +55,9 @@ class Training:
         max_gaussians: int = MAX_GAUSSIANS,
         sh_degree: int | None = None,
         device: Device = "cpu",
+        reading: Progress | None = None,
     ) -> None:
-        self.album = album = Album(frames, None if steps is None else steps // _STEPS_A_PHOTO[0])
+        self.album = album = Album(frames, None if steps is None else steps // _STEPS_A_PHOTO[0], reading)
         self.steps = int(np.clip(_STEPS, *np.multiply(_STEPS_A_PHOTO, len(album)))) if steps is None else steps
         seeds, gains, shares = seeds_of(album, int(_SEED_SHARE * max_gaussians))
         count = min(max_gaussians, int(_GROWTH * len(seeds) + shares @ album.details_px / _DETAIL_PX))
@@ -71,7 +73,7 @@ class Training:
     def gaussians(self) -> Gaussians:
         return gaussians_of(self._learner.cloud(), self._origin_m)
 
-    def run(self, progress: Callable[[int, int], None] | None = None) -> Gaussians:
+    def run(self, progress: Progress | None = None) -> Gaussians:
         for number in self._turns():
             share = self.done / self.steps
             page, fit = self.album.page(number, self._side_px(share)), self.fits[number]
