@@ -11,7 +11,7 @@ from scipy import ndimage
 import depthcast as dc
 from depthcast.geometry.camera import centre, pixel_transfer, project_points, world_points
 from depthcast.geometry.view import view_of
-from depthcast.methods.auto import outputs
+from depthcast.methods.auto import outputs, predictor
 from depthcast.methods.auto.calibration import Calibration, reaches_at
 from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.consensus import AGAINST
@@ -21,6 +21,7 @@ from depthcast.methods.auto.surfels import surfels_of
 from depthcast.methods.auto.unseen import UnseenSpace
 from depthcast.methods.auto.warp import warp
 from depthcast.sensing.noise import Noise
+from depthcast.support import networks
 from depthcast.synthetic.capture import GeneratedCapture
 
 SIZE = (128, 96)
@@ -201,7 +202,7 @@ def test_calibration_recovers_planted_gains_and_noise():
     multiples = -np.log1p(-np.array([1 - 1 / np.e, *LEVELS, *LEVELS]))  # of a Laplace distribution's scale
     rows = np.zeros((outputs.COVARIATES.stop, count), np.float32)
     rows[0], rows[1:10] = rng.normal(0, 0.02, count), 0.003 * multiples[:, None]
-    rows[outputs.DEPTH], rows[outputs.DISTANCE] = 1, 0.1
+    rows[outputs.DEPTH], rows[outputs.DISTANCE], rows[outputs.VIEWS] = 1, 0.1, 6
     rows[outputs.OBSERVED] = observed = np.arange(count) < 2400
     rows[-1] = noisy = np.arange(count) % 2
     planted = np.where(observed, 0.4 * rows[0], rows[0])
@@ -215,11 +216,22 @@ def test_calibration_recovers_planted_gains_and_noise():
         inside = (excess < below) & (-excess < above)
         np.testing.assert_allclose([inside[:, 0::2].mean(), inside[:, 1::2].mean()], level, atol=0.04)
 
-    # Frames that agree closely narrow the bars beside them, and not far away.
+    # Frames that agree closely narrow the bars beside them, unless they are few, and not far away.
     calibration = Calibration.of([np.vstack([rows, rows[0] + rng.laplace(0, 0.001, count)]) for _ in range(3)])
     assert calibration.errors_and_reaches(rows)[0].mean() < 0.0015
-    rows[outputs.DISTANCE] = 1
+    rows[outputs.VIEWS] = 3
+    assert calibration.errors_and_reaches(rows)[0].min() > 0.0025
+    rows[outputs.DISTANCE], rows[outputs.VIEWS] = 1, 6
     assert calibration.errors_and_reaches(rows)[0].min() > 0.003
+
+
+def test_a_noisier_sensor_gets_wider_error_bars_from_the_same_frame():
+    view, model = view_of(frame_of(camera_at(size=SIZE))), AutoModel.load()
+    fine, rough = (
+        predictor.predict(model, [view], {None: noise}, Calibration.of([]), camera_at((0.05, 0, 0), size=SIZE))
+        for noise in (replace(Noise.prior(), share=share, inverse_depth=0) for share in (0.001, 0.02))
+    )
+    assert np.median(rough.uncertainty) > 1.3 * np.median(fine.uncertainty)
 
 
 def test_the_low_bound_reaches_into_unseen_space_before_a_measured_wall():
@@ -245,3 +257,13 @@ def test_a_bad_model_file_is_named(tmp_path, monkeypatch):
     (tmp_path / "mine.onnx").write_bytes(AutoModel.shipped.read_bytes()[:5000])
     with pytest.raises(dc.DepthcastError, match=r"mine\.onnx is truncated"):
         dc.fit([frame_of(camera_at())])
+
+
+def test_the_runtime_is_told_to_send_no_telemetry(monkeypatch):
+    import onnxruntime
+
+    calls = []
+    monkeypatch.setattr(onnxruntime, "disable_telemetry_events", lambda: calls.append(1))
+    networks._session.cache_clear()
+    AutoModel.load()
+    assert calls

@@ -32,6 +32,14 @@ def test_fine_tuning_on_a_capture_records_it(cli, tmp_path):
     assert set(tuned.venues) > {"kitchen", *shipped.venues} and tuned.record["start_sha256"] == shipped.sha256
 
 
+def test_training_only_the_error_bars_leaves_the_depth_as_it_was(cli, tmp_path):
+    options = ("--generated", 1, "--error-bars-only", "--learning-rate", 0.1, *SMALL, "--out", tmp_path / "mine.onnx")
+    assert cli("train", "auto", *options).code == 0
+    stack = np.random.default_rng(0).normal(0, 0.1, (len(FEATURES), 32, 32)).astype(np.float32)
+    (tuned,), (shipped,) = AutoModel.load(tmp_path / "mine.onnx").run(stack), AutoModel.load().run(stack)
+    assert np.array_equal(tuned[0], shipped[0]) and not np.allclose(tuned[1], shipped[1], rtol=0.01)
+
+
 def test_a_miscalibrated_lens_shows_a_plane_where_that_lens_would():
     camera = camera_at(size=(64, 48))
     device = Miscalibration(0.05, 0, 1.02, 0, 0, np.zeros(6), 0)

@@ -21,6 +21,9 @@ def train_auto(
     generated: Annotated[int, training.of_samples(min=0, max=100_000, help="Generated rooms to train on.")] = 200,
     episodes: Annotated[int, training.of_samples(min=1, max=10_000, help="Episodes drawn from each capture.")] = 20,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Start from the model now in use.")] = False,
+    error_bars_only: Annotated[
+        bool, Option("--error-bars-only", help="Fine-tune how the error bars follow the sensor, and leave depth alone.")
+    ] = False,
     steps: training.Steps = 2000,
     batch: Annotated[int, Option(min=1, max=256, help="Samples a step.")] = 4,
     learning_rate: Annotated[float, Option(min=0, max=1, help="The peak learning rate.")] = 5e-4,
@@ -45,15 +48,17 @@ def train_auto(
         raise typer.BadParameter("Give a multiple of 32.", param_hint="--crop")
     if not generated and not captures:
         raise typer.BadParameter("With no capture named, it must be at least 1.", param_hint="--generated")
-    run = training.checked_run(out, minutes, resume, overwrite, device)
+    run = training.checked_run(out, ".onnx", minutes, resume, overwrite, device)
     require("onnx", "torch", "Training")
 
     from depthcast.methods.auto.model import AutoModel
     from depthcast.train.auto import AutoSettings, AutoTraining
 
-    start = AutoModel.load() if fine_tune else None
+    start = AutoModel.load() if fine_tune or error_bars_only else None
     width = start.record["width"] if start else width
-    settings = AutoSettings(generated, episodes, steps, batch, seed, frame_size, learning_rate, width, crop)
+    settings = AutoSettings(
+        generated, episodes, steps, batch, seed, frame_size, learning_rate, width, crop, error_bars_only
+    )
     training.carry_out(
         lambda: AutoTraining(captures or [], reader, settings, start, device, run), seed, run, "DEPTHCAST_AUTO"
     )

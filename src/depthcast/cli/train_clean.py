@@ -21,7 +21,7 @@ def train_clean(
     overwrite: training.Restart = False,
 ) -> None:
     """Train the network of `depthcast clean` on generated photos, on the CPU. Ctrl-C saves and stops."""
-    run = training.checked_run(out, minutes, resume, overwrite)
+    run = training.checked_run(out, ".onnx", minutes, resume, overwrite)
     require("onnx", "torch", "Training")
 
     from depthcast.train.clean import CleanSettings, CleanTraining

@@ -45,7 +45,7 @@ def train_jepa(
     frame_size = training.training_size(size, 8)
     if decay_in_time and minutes is None:
         raise typer.BadParameter("It needs --minutes.", param_hint="--decay-in-time")
-    run = training.checked_run(out, minutes, resume, overwrite, device)
+    run = training.checked_run(out, ".safetensors", minutes, resume, overwrite, device)
 
     from depthcast.train.jepa import JepaSettings, JepaTraining
     from depthcast.train.jepa_venues import gather_venues

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
-from depthcast.cli.parsing import parse_size
+from depthcast.cli.parsing import parse_size, require_suffix
 from depthcast.support.errors import InputError, OutputError
 from depthcast.support.guard import claim
 from depthcast.support.limits import MAX_IMAGE_SIDE_PX
@@ -41,9 +41,12 @@ def training_size(text: str, least_px: int) -> tuple[int, int]:
     return size
 
 
-def checked_run(out: Path, minutes: float | None, resume: bool, overwrite: bool, device: str = "cpu") -> "Run":
+def checked_run(
+    out: Path, suffix: str, minutes: float | None, resume: bool, overwrite: bool, device: str = "cpu"
+) -> "Run":
     """All that can be refused before the work begins. The minutes count from here."""
     deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
+    require_suffix(out, "--out", [suffix, ""])
     if resume and overwrite:
         raise BadParameter("It excludes --overwrite.", param_hint="--resume")
 

@@ -112,7 +112,6 @@ def model_file(network: Any, inputs: Mapping[str, Any], outputs: Sequence[str], 
             output_names=list(outputs),
             dynamic_axes={name: {2: f"{name}_height", 3: f"{name}_width"} for name in (*inputs, *outputs)},
             opset_version=17,
-            do_constant_folding=False,  # the weights keep their names, for fine-tuning
             dynamo=False,
         )
     model = onnx.load_from_string(buffer.getvalue())

@@ -40,6 +40,7 @@ class AutoSettings:
     learning_rate: float
     width: int  # channels at full resolution
     crop: int | None  # the side of the square that a sample is cut to
+    error_bars_only: bool
 
 
 class AutoTraining(Training):
@@ -70,7 +71,9 @@ class AutoTraining(Training):
         if start is not None:
             load_weights(self.network, start)
         self.network.to(device=device, memory_format=torch.channels_last)
-        self.optimiser = Muon(self.network.parameters(), weight_decay=0.05)
+        trained = self.network.by_sensor if settings.error_bars_only else self.network
+        self.network.requires_grad_(False)
+        self.optimiser = Muon(trained.requires_grad_().parameters(), weight_decay=0.05)
 
         episodes = [Recipe(room, settings.size) for room in rooms]
         for number, path in enumerate(captures):

@@ -21,6 +21,7 @@ from depthcast.methods.auto.outputs import (
     OBSERVED,
     PIXELS_A_FRAME,
     REACHES,
+    VIEWS,
 )
 from depthcast.methods.auto.prior import familiarity, least_errors_and_reaches, pull_forward
 from depthcast.support.compiling import kernel
@@ -35,6 +36,7 @@ _GAINS = np.linspace(0, 1, 11, dtype=np.float32)
 _RIDGE_FRAMES = 1.4
 _FADE = 4.0  # at this many times the held-out frames' distance, they no longer narrow the bars
 _GROWTH = 0.15
+_FEW_VIEWS = (2, 6)  # frames may agree by chance, so they narrow the bars from not at all to fully
 _NINETY = LEVELS.index(0.9)
 _SIDES = np.array([0] + [1] * len(LEVELS) + [2] * len(LEVELS))
 _CURVES = np.array([0, *range(1, len(LEVELS) + 1), *range(1, len(LEVELS) + 1)])
@@ -97,8 +99,9 @@ class Calibration:
         curves = _on_curves(self.log_factors + np.log([1, *self.stretches])[:, None] - np.log(_PRIOR_FACTOR), outputs)
         # Nor can they narrow the bars of a query that is much farther from the views than they were.
         farther = np.log(np.clip(outputs[DISTANCE] / np.float32(self.distance[0]), 1, 8))
-        narrowing = np.maximum(1 - farther / np.float32(np.log(_FADE)), 0)
-        prior = np.float32(np.log(_PRIOR_FACTOR)) + _GROWTH * farther
+        enough = np.clip((outputs[VIEWS] - _FEW_VIEWS[0]) / (_FEW_VIEWS[1] - _FEW_VIEWS[0]), 0, 1)
+        narrowing = enough * np.maximum(1 - farther / np.float32(np.log(_FADE)), 0)
+        prior = np.float32(np.log(_PRIOR_FACTOR)) + _GROWTH * (farther + (1 - enough) * outputs[OBSERVED])
         factors = _log_factors(curves, np.clip(tilts, least_tilts, 2.5), narrowing, prior)
         return np.multiply(np.exp(factors, out=factors), outputs[ERROR : REACHES.stop], out=factors)
 

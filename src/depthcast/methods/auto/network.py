@@ -51,8 +51,11 @@ class AutoNetwork(nn.Module):
         self.decode = nn.ModuleList(_Block(width) for width in widths[:-1])
         self.whole = nn.Conv2d(widths[-1], widths[-1], 1)
         self.hidden, self.head = nn.Conv2d(width, wide, 1), nn.Conv2d(wide, 24, 1)  # a multiple of 8, for speed
-        self.sensed = nn.Conv2d(len(OF_SENSOR), wide, 1, bias=False)  # a short way to the error bars
-        nn.init.zeros_(self.sensed.weight)
+        self.by_sensor = nn.Sequential(  # what the sensor model changes in the error bars
+            nn.Conv2d(width + len(OF_SENSOR), wide, 1), nn.LeakyReLU(0.1), nn.Conv2d(wide, 1 + 2 * len(LEVELS), 1)
+        )
+        for parameter in self.by_sensor[-1].parameters():
+            nn.init.zeros_(parameter)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         nn.init.constant_(self.head.bias[:3], 3)  # the base and the two candidates most like it start out ahead
@@ -82,15 +85,11 @@ class AutoNetwork(nn.Module):
             x = decode(skips.pop() + x)
         if pixels is not ...:
             x, offsets, features = x[pixels], offsets[pixels], features[pixels]
-        # One convolution in place of the sum of two, which ONNX Runtime would not fuse.
-        x, both = (
-            torch.cat([x, features[:, -len(OF_SENSOR) :]], 1),
-            torch.cat([self.hidden.weight, self.sensed.weight], 1),
-        )
-        x = functional.conv2d(x, both, self.hidden.bias)
-        raw = self.head(_bend(x))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
+        raw = self.head(_bend(self.hidden(x)))[:, : self.candidates + 3 + 2 * len(LEVELS)].contiguous().float()
+        logits, shift, doubts = raw.split([self.candidates + 1, 1, 1 + 2 * len(LEVELS)], 1)
+        doubts = doubts + self.by_sensor(torch.cat([x, features[:, -len(OF_SENSOR) :]], 1))
 
-        logits, shift, log_error, reaches = raw.split([self.candidates + 1, 1, 1, 2 * len(LEVELS)], 1)
+        log_error, reaches = doubts.split([1, 2 * len(LEVELS)], 1)
         weights = logits.clamp(-60, 60).exp()
         blend = _sum_of_channels(weights[:, 1:] * offsets) / _sum_of_channels(weights)
         shift = shift * (0.01 + 0.05 * features[:, self.gap, None].float())  # deep in a hole, more is allowed

@@ -11,10 +11,10 @@ from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import LEVELS
 
 # The rows: the network's change to log depth, its predicted error, and its reaches below and above; whether the pixel
-# was observed; how deep in a hole it lies, from 0 to 1; the unseen share of its ray; its depth, and the distance to the
-# nearest view, both in typical depths; then the covariates.
+# was observed; how deep in a hole it lies, from 0 to 1; the unseen share of its ray; its depth, in typical depths;
+# the count of views, and the distance to the nearest; then the covariates.
 CHANGE, ERROR, REACHES = 0, 1, slice(2, 2 + 2 * len(LEVELS))
-OBSERVED, IN_HOLE, UNSEEN, DEPTH, DISTANCE = range(REACHES.stop, REACHES.stop + 5)
+OBSERVED, IN_HOLE, UNSEEN, DEPTH, VIEWS, DISTANCE = range(REACHES.stop, REACHES.stop + 6)
 COVARIATE_COUNT = 18
 COVARIATES = slice(DISTANCE + 1, DISTANCE + 1 + COVARIATE_COUNT)
 PIXELS_A_FRAME = 3000
@@ -33,12 +33,13 @@ def outputs_of(maps: np.ndarray, features: Features, pixels: Any = slice(None)) 
         extreme(log_depth, square).ravel()[pixels] for square in _SQUARES for extreme in (cv2.erode, cv2.dilate)
     ]
     at = {name: image.ravel()[pixels] for name, image in images.items()}
-    return _rows(maps.reshape(len(maps), -1)[:, pixels], at, close_by, features.at.views.distances.min())
+    return _rows(maps.reshape(len(maps), -1)[:, pixels], at, close_by, features.at.views.distances)
 
 
-def _rows(maps: np.ndarray, at: dict[str, np.ndarray], close_by: list[np.ndarray], distance: float) -> np.ndarray:
+def _rows(maps: np.ndarray, at: dict[str, np.ndarray], close_by: list[np.ndarray], distances: np.ndarray) -> np.ndarray:
     rows, log_depth = np.empty((COVARIATES.stop, maps.shape[1]), np.float32), at["log_depth"]
-    rows[: REACHES.stop], rows[OBSERVED], rows[UNSEEN], rows[DISTANCE] = maps, at["observed"], at["unseen"], distance
+    rows[: REACHES.stop], rows[OBSERVED], rows[UNSEEN] = maps, at["observed"], at["unseen"]
+    rows[VIEWS], rows[DISTANCE] = len(distances), distances.min()
     rows[IN_HOLE], rows[DEPTH] = np.clip(at["gap"] / 0.8 - 1, 0, 1), np.exp(log_depth)  # from 4 to 24 px
     beyond = rows[IN_HOLE] * np.maximum(maps[CHANGE] - at["harmonic"], 0)  # how far behind a membrane it is put
     mean_fill = sum(at[name] for name in FILLS) / len(FILLS)

@@ -33,7 +33,7 @@ from depthcast.support.costs import timed
 from depthcast.support.threads import parallel_map, side_by_side
 
 HELD_OUT_FRAMES = 6
-CACHE_REVISION = 3  # raise it when a calibration changes its meaning
+CACHE_REVISION = 4  # raise it when a calibration changes its meaning
 # Once glibc has freed one block this large, it keeps a query's arrays for the next, which saves a sixth of the time.
 np.empty(31 << 20, np.uint8)
 

@@ -10,16 +10,15 @@ from depthcast.methods.auto.outputs import DEPTH, DISTANCE, IN_HOLE, UNSEEN
 
 _FREE_PATH, _FREE_PATH_POWER = 2.3, -0.22
 _DRIFT = 0.03
-_ERROR_A_REACH = 0.12
+_ERROR_A_REACH = 0.08
 _TAILS = (1 - np.array(LEVELS, np.float32)[:, None]) / 2
 
 
 def obstacle_reach(outputs: np.ndarray, chance: np.ndarray | float) -> np.ndarray:
     """How far in front, in log depth, an obstacle stands with this chance. A long unseen stretch is seldom empty."""
-    free_path = np.sqrt(chance, dtype=np.float32) * (
-        _FREE_PATH * np.maximum(outputs[DISTANCE], 0.02) ** _FREE_PATH_POWER
-    )
-    return -np.log(np.clip(1 - outputs[UNSEEN] + free_path / outputs[DEPTH], 0.03, 1))
+    nearness = np.exp(_FREE_PATH_POWER * np.log(np.maximum(outputs[DISTANCE], 0.02)))  # far quicker than a power
+    free_share = np.sqrt(chance, dtype=np.float32) * (_FREE_PATH * nearness / outputs[DEPTH])
+    return -np.log(np.clip(1 - outputs[UNSEEN] + free_share, 0.03, 1))
 
 
 def familiarity(outputs: np.ndarray) -> np.ndarray:
