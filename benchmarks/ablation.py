@@ -17,6 +17,7 @@ from depthcast.methods.auto.candidates import candidates_at
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.outputs import outputs_of
 from depthcast.methods.auto.sources import working_sources
+from depthcast.scene.scene import state_of
 
 
 def stages(state, sources, camera):
@@ -35,7 +36,7 @@ def scores(path):
     capture, errors = dc.load(path), defaultdict(list)
     for episode in json.loads((path / "episodes.json").read_text())["episodes"]:
         inputs = [capture[index] for index in episode["inputs"]]
-        plain, state = dc.fit(inputs, method="reproject"), dc.fit(inputs)._state
+        plain, state = dc.fit(inputs, method="reproject"), state_of(dc.fit(inputs))
         sources = working_sources(tuple(state.pictures.views))
         for query in (capture[index] for index in episode["ahead"] + episode["between"]):
             valid = query.depth > 0

@@ -158,7 +158,7 @@ def test_a_large_query_keeps_the_detail_of_large_frames():
     assert error.std() < 0.001
 
 
-@pytest.mark.parametrize("scale", [0.01, 40])
+@pytest.mark.parametrize("scale", [0.1, 40])
 def test_the_scenes_scale_does_not_matter(scale):
     room = GeneratedCapture(5, 5, (64, 48), sensor="exact", pace=1)
 

@@ -36,6 +36,7 @@ _GAINS = np.linspace(0, 1, 11, dtype=np.float32)
 _RIDGE_FRAMES = 1.4
 _FADE = 4.0  # at this many times the held-out frames' distance, they no longer narrow the bars
 _GROWTH = 0.15
+_OPTIMISM = 1.07  # of intervals that are judged on the frames that they were fitted to
 _FEW_VIEWS = (2, 6)  # frames may agree by chance, so they narrow the bars from not at all to fully
 _NINETY = LEVELS.index(0.9)
 _SIDES = np.array([0] + [1] * len(LEVELS) + [2] * len(LEVELS))
@@ -152,7 +153,7 @@ class Calibration:
             slopes[:] = minimize(objective, slopes, (target,), "L-BFGS-B", jac=True, options={"maxiter": 10}).x
         needed = _needed(excess, self._scaled(rows)[1:], floors)
         found = [np.quantile(values, level) for values, level in zip(needed, LEVELS, strict=True)]
-        self.stretches[:] = np.clip(found, 0.5, 3) ** (frames / (frames + 0.3))
+        self.stretches[:] = np.clip(_OPTIMISM * np.array(found), 0.5, 3) ** (frames / (frames + 0.3))
 
 
 @kernel
