@@ -55,6 +55,7 @@ class Map:
         self.guesses = Surface(
             _GUESS_CELLS * cell_m
         )  # readings from past a sensor's reach: too poor to block, or to ignore
+        self.last_change = -1  # the number of the latest frame that showed one
         self.submaps: dict[int, Submap] = {}  # none, until a frame is added whose pose may change
 
     @property
@@ -70,8 +71,8 @@ class Map:
             + sum(each.air.nbytes for each in self.submaps.values())
         )
 
-    def add(self, readings: Readings, number: int, may_move: bool = False) -> bool:
-        """Returns whether a patch of the image shows that something has arrived or left."""
+    def add(self, readings: Readings, number: int, may_move: bool = False) -> None:
+        """A frame shows a change if something has come or gone in a whole patch. Less is mostly a sensor's flicker."""
         camera, planes, pose = readings.camera, readings.planes, self._pose(readings.camera.world_from_camera)
         submap = self._submap_for(number, pose) if may_move else -1
         near = self._chunks_in_view(self.surface, camera, float(max(planes[DEPTH].max(), planes[THROUGH].max())))
@@ -83,7 +84,7 @@ class Map:
             own.air.clear(camera.K, invert_pose(own.map_from_anchor) @ pose, planes[THROUGH:])
         changed[arrivals] = True
         patches = cv2.erode(changed.view(np.uint8), square(max(round(_PATCH_RAD * camera.K[0, 0]), 1)))
-        return bool(patches.any())
+        self.last_change = max(self.last_change, number if patches.any() else -1)
 
     def erase(self, camera: Camera, low_m: np.ndarray, high_m: np.ndarray) -> None:
         """Take out the points that lie between two depth images."""

@@ -47,6 +47,8 @@ class Changes:
 
     def stale_in(self, frame: Keyframe) -> np.ndarray | None:
         """(H, W) bool: the pixels whose surface has left, or now lies behind something. None if there are none."""
+        if frame.number > self._map.last_change:
+            return None
         sketch, rows, depth_m = frame.sketch, self._rows, frame.view.depth_m
         points_m, left = sketch.points_m(), sketch.planes[Z] > 0
         left[left] = self._map.is_air(points_m[left])
@@ -68,6 +70,8 @@ class Changes:
 
         If it sees through something that had arrived, the frames from before that are on its side.
         """
+        if latest.number > self._map.last_change:
+            return None, []
         sketch, rows, view = latest.sketch, self._rows, latest.view
         new_m = self._drawn(sketch, (rows[:, ARRIVED] == latest.number + 1) & (rows[:, HITS] == 1))
         old_m = self._drawn(sketch, rows[:, MISSES] == 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from depthcast.geometry.warp import span
 from depthcast.mapping.cubes import keys_of, ranks_in_runs
-from depthcast.mapping.readings import DEPTH, SCATTER, SIGMA, THROUGH
+from depthcast.mapping.readings import CLEAR, DEPTH, SCATTER, SIGMA, THROUGH
 from depthcast.sensing.sight import SIGMAS, sight_masks
 from depthcast.support.compiling import inlined, lean_kernel
 from depthcast.support.vector import LANES, floor, gather, get, lane, lane_bits, load, lowest_bit, put, store, where
@@ -221,7 +221,7 @@ def _look(
                     left, right = span(lane(u, each), _COVERS * cell_px / own_m, vacated.shape[1])
                     for line in range(top, bottom):
                         for place in range(left, right):
-                            vacated[line, place] |= planes[THROUGH, line, place] > own_m
+                            vacated[line, place] |= planes[CLEAR, line, place] > own_m
                 elif _has_twin(table, at + each, claims[int(lane(row, each)), int(lane(column, each))], cell_m):
                     put(table, at + each + HITS * SLOTS, _0)
                     put(table, at + each + X * SLOTS, NOWHERE)

@@ -41,6 +41,7 @@ class _Record(BaseModel):
     names: list[str]
     rejected: dict[int, str]
     is_coarse: bool
+    last_change: int
     sensors: list[_Sensor]
     origin_m: tuple[float, float, float]
     cell_m: float = Field(gt=0, allow_inf_nan=False)
@@ -92,7 +93,13 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
         "rejected": screen.rejected,
         "is_coarse": survey.remarks.is_coarse,
     }
-    own |= {"sensors": sensors, "origin_m": world.origin_m.tolist(), "cell_m": world.cell_m, "views": views}
+    own |= {
+        "sensors": sensors,
+        "origin_m": world.origin_m.tolist(),
+        "cell_m": world.cell_m,
+        "last_change": world.last_change,
+        "views": views,
+    }
     record = _Record.model_validate(
         own | {"kept": kept, "previous": previous, "held": screen.held}, from_attributes=True
     )
@@ -131,6 +138,7 @@ def read_survey(archive: Archive, keyframe_views: Sequence[View], budget_mb: flo
     if (keys <= 0).any() or not all(0 <= number < len(record.names) for number in numbers):
         raise ValueError("its map or its trajectory is damaged")
     survey.map = Map(np.array(record.origin_m), record.cell_m)
+    survey.map.last_change = record.last_change
     survey.map.surface = Surface(record.cell_m, table, np.full(len(table), -1))
     table = archive.array("map/guesses", np.float32, None, FIELDS, SLOTS)
     survey.map.guesses = Surface(survey.map.guesses.cell_m, table, np.full(len(table), -1))

@@ -94,7 +94,8 @@ class Survey:
             and (frame.number < KEPT_WHOLE or frame.number % _NOISE_EVERY == 0)
         ):
             self.sensors.learn(frame.view, [each.view for each in self.keyframes.nearest(frame, KEPT_WHOLE)[0]])
-        if self.map_frame(frame):
+        self.map_frame(frame)
+        if frame.number <= self.map.last_change:
             frame = replace(frame, shows_change=True)
         if is_repeat:  # it was another look, but it is no other picture
             self.remarks.repeats += 1
@@ -104,20 +105,18 @@ class Survey:
         room_mb = max(self.budget_mb - self.map.nbytes / 2**20, (1 - _MAP_SHARE) * self.budget_mb)
         self.remarks.is_coarse |= self.keyframes.shrink_to(room_mb, noise, frame.number)
 
-    def map_frame(self, frame: Keyframe, clears: bool = True) -> bool:
-        """Returns whether it shows a change."""
+    def map_frame(self, frame: Keyframe, clears: bool = True) -> None:
         view, noise = frame.view, self.sensors.noise_of(frame.view)
         cell_m = cell_for(max(noise.typical_m, frame.sketch.median_depth_m / 2))
         if not self.map.nbytes:
             self.map = Map(centre(view.camera), cell_m)
         elif cell_m > self.map.cell_m:
             self._coarsen(cell_m)
-        changed = self.map.add(Readings.of(view, noise, clears), frame.number, self.poses != "stored")
+        self.map.add(Readings.of(view, noise, clears), frame.number, self.poses != "stored")
         while self.map.nbytes > max(_MAP_SHARE * self.budget_mb, 1) * 2**20:
             self._coarsen(2 * self.map.cell_m)
             self.remarks.is_coarse = True
         self._gallery.note_look(view)
-        return changed
 
     def map_anew(self) -> None:
         """From the keyframes alone."""
