@@ -29,11 +29,8 @@ _ROOM_CELL_M, _ROOM_DEPTHS_M = 0.04, (1.0, 10.0)  # other scenes get that cell t
 _THICKEST_CELLS = 8  # how far a point's error may make space occupied
 _PATCH_RAD = 0.035  # half the width of the least change that counts as one
 _SHADOW_CELLS = 8  # how deep a thing that has arrived is taken to be
-_GUESS_CELLS, _GUESS_ERROR, _GUESS_STRIDE_PX = (
-    5,
-    0.05,
-    4,
-)  # how far apart guesses are, and their radius over their range
+_GUESS_CELLS, _GUESS_STRIDE_PX = 5, 4  # how far apart guesses are
+_GUESS_ERROR = 0.043  # their radius, as a share of their range
 _SUBMAP_CELLS, _MOST_SUBMAPS = 50, 128  # how far from its anchor the camera goes before another begins
 
 

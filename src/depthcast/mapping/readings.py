@@ -19,8 +19,8 @@ _PIXELS = 320 * 240
 DEPTH, SIGMA, SCATTER, THROUGH, CLEAR = range(5)
 _SCATTER_SIGMAS = 3.5
 _LEAST_MARGIN, _MOST_MARGIN = 0.03, 0.19  # of the depth
-_SPECKLE_RAD = 0.008  # half the width of a gap in the depth that is speckle. A wider one may be a dark thing
-_ASIDE_RAD = (0.018, 0.04)  # the least and the most
+_SPECKLE_RAD = 0.012  # half the width of a gap in the depth that is speckle. A wider one may be a dark thing
+_ASIDE_RAD = (0.015, 0.04)  # the least and the most
 _OUTLINE_RAD = 0.022  # how far a sensor smears an outline
 _OUTLINE_STEEPNESS = 1.8  # it is so many times as steep as a plane with the same rise
 
