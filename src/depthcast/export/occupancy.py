@@ -16,11 +16,9 @@ from depthcast.support.errors import InputError
 from depthcast.support.guard import claim
 
 _GREYS = (254, 0, 205)  # free, blocked and unknown
-_COLORS_BGR, _WAY_BGR, _PICTURE_PX = (
-    np.array([(255, 255, 255), (40, 40, 40), (200, 190, 185)], np.uint8),
-    (30, 120, 235),
-    900,
-)
+_COLORS_BGR = np.array([(255, 255, 255), (40, 40, 40), (200, 190, 185)], np.uint8)
+_WAY_BGR = (30, 120, 235)
+_PICTURE_PX = 900
 _NAV2 = """# Nav2's settings for this map. Merge them into your own: by default it plans through unknown cells.
 map_server:
   ros__parameters:

@@ -181,10 +181,8 @@ def _clear(
         for row in range(_LAYER):
             if rows[slot, _LAYER + row] == _FULL:
                 continue
-            b, c = (
-                (LANES * j + row % LANES + 0.5) * cell_m - eye_m[1],
-                (LANES * k + row // LANES + 0.5) * cell_m - eye_m[2],
-            )
+            b = (LANES * j + row % LANES + 0.5) * cell_m - eye_m[1]
+            c = (LANES * k + row // LANES + 0.5) * cell_m - eye_m[2]
             z = dz + np.float32(m[2, 0] * a + m[2, 1] * b + m[2, 2] * c)
             u = (du + np.float32(m[0, 0] * a + m[0, 1] * b + m[0, 2] * c)) / z + _HALF
             v = (dv + np.float32(m[1, 0] * a + m[1, 1] * b + m[1, 2] * c)) / z + _HALF
@@ -223,10 +221,8 @@ def _paste(
             for place in range(LANES if rows[slot, row] != _FULL else 0):
                 for probe in range(len(probes)):
                     a = LANES * i + place + probes[probe, 0]
-                    b, c = (
-                        LANES * j + row % LANES + probes[probe, 1],
-                        LANES * k + row % _LAYER // LANES + probes[probe, 2],
-                    )
+                    b = LANES * j + row % LANES + probes[probe, 1]
+                    c = LANES * k + row % _LAYER // LANES + probes[probe, 2]
                     there, line, bit = _voxel(
                         other_keys,
                         m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3],

@@ -54,10 +54,8 @@ def floors_of(treads_m: np.ndarray, spacing_m: float, way_m: np.ndarray, step_m:
         over = waiting & (above_m > _CAMERA_M[0]) & (above_m < _CAMERA_M[1])
         usual_m = np.median(above_m[over & (gaps_m <= np.quantile(gaps_m[over], 0.5))]) if over.any() else 0
         floors.append(Floor(patches_m[own], over))
-        free, waiting = (
-            free & ~own,
-            waiting & ~(over & ((gaps_m < 2 * _TILE_M) | (above_m < usual_m + SAME_CARRIER_M))),
-        )
+        free = free & ~own
+        waiting = waiting & ~(over & ((gaps_m < 2 * _TILE_M) | (above_m < usual_m + SAME_CARRIER_M)))
     return sorted(floors, key=lambda floor: np.median(floor.tiles_m[:, 2]))
 
 

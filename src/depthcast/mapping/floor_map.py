@@ -15,14 +15,12 @@ from depthcast.mapping.surface import VARIANCE
 from depthcast.support.errors import InputError
 
 _ROBOT_M = 1.8
-_LIFT_CELLS = 4
+_LIFT_CELLS = 4  # of the map
 _MOST_ERROR_M = 0.025  # how much of a point's error may excuse its height
 _BORDER_M = 5.0  # how far from any floor a map still shows things
-_GAP_M, _CRACK_M = (
-    0.2,
-    0.08,
-)  # half the width of a gap in a floor that is taken for floor, without and with a drop in it
-_BRINK_STEPS = 6
+_GAP_M = 0.2  # half the width of a gap in a floor that is taken for floor
+_CRACK_M = 0.08  # the same, even where a drop was seen in it
+_BRINK_STEPS = 6  # cracks' widths, over which a brink may hide a drop
 _SLAB_M = 0.15  # any further under a floor may be the ceiling of the storey below
 _STOOD_M, _STRIDE_M = 0.3, 1.0  # the radius of where the robot stood, and the longest step that is taken to be straight
 
@@ -137,10 +135,8 @@ class _Storey:
         # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
         holes = grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm
         clear_to_m = self._robot.height_m or min(self._camera_m, self._top_m)
-        clear, blocked = (
-            self._air(~holes, min(scene.lift_m, clear_to_m), clear_to_m),
-            _blocked(grid, scene, self._blocks),
-        )
+        clear = self._air(~holes, min(scene.lift_m, clear_to_m), clear_to_m)
+        blocked = _blocked(grid, scene, self._blocks)
         blocked |= grid.closed(blocked, _GAP_M) & ~clear
         # The air keeps a margin from things, which a cell is forgiven if its own floor was seen.
         beside = grid.grown(clear, _GAP_M) & grid.grown(blocked, _GAP_M / 2)

@@ -185,11 +185,9 @@ class Map:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Make points of the readings that none explains. Returns the pixels of those that lie in known air."""
         camera, (v, u) = readings.camera, np.nonzero(new)
-        depths_m, sigmas_m, eye_m = (
-            readings.planes[DEPTH, v, u],
-            readings.planes[SIGMA, v, u],
-            centre(camera) - self.origin_m,
-        )
+        depths_m = readings.planes[DEPTH, v, u]
+        sigmas_m = readings.planes[SIGMA, v, u]
+        eye_m = centre(camera) - self.origin_m
         rays = _rays(camera, u, v)
         points_m = eye_m + rays * depths_m[:, None]
         arrived, picked = self.air.holds(points_m), np.unique(keys_of(points_m, self.cell_m), return_index=True)[1]
@@ -222,11 +220,9 @@ class Map:
             picked = np.unique(keys_of(points_m, guesses.cell_m), return_index=True)[1]
             picked = picked[nearest_places(guesses, points_m[picked], guesses.cell_m) < 0]
             rows = np.zeros((len(picked), FIELDS), np.float32)
-            rows[:, : Z + 1], rows[:, RADIUS], rows[:, HITS] = (
-                points_m[picked],
-                np.maximum(_GUESS_ERROR * sample_m[v, u][picked], guesses.cell_m),
-                MOST_HITS,
-            )
+            rows[:, : Z + 1] = points_m[picked]
+            rows[:, RADIUS] = np.maximum(_GUESS_ERROR * sample_m[v, u][picked], guesses.cell_m)
+            rows[:, HITS] = MOST_HITS
             guesses.insert(rows, submap, guesses.chunks_within(points_m.min(0), points_m.max(0)))
 
     def _forget(self, points_m: np.ndarray) -> None:

@@ -87,10 +87,8 @@ def _shrunk(view: View) -> View:
         small: np.ndarray = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST_EXACT)
         return small
 
-    depth_m, nearest_m = (
-        sampled(view.depth_m),
-        sampled(least_near(view.depth_m, round(view.camera.width / size[0] / 2))),
-    )
+    depth_m = sampled(view.depth_m)
+    nearest_m = sampled(least_near(view.depth_m, round(view.camera.width / size[0] / 2)))
     depth_m = np.where(nearest_m < (1 - 2 * DEPTH_JUMP) * np.where(depth_m, depth_m, np.inf), nearest_m, depth_m)
     confidence = None if view.confidence is None else sampled(view.confidence)
     return View(resized_camera(view.camera, *size), depth_m, confidence=confidence)

@@ -83,10 +83,8 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
     arrays["map/guesses"] = world.guesses.table[: world.guesses.count]
     arrays["survey/numbers"] = np.array(list(survey.placed), np.int64)
     arrays["survey/poses"] = np.array(list(survey.placed.values())).reshape(-1, 4, 4)
-    arrays["map/surface"], (arrays["map/keys"], arrays["map/air"]) = (
-        world.surface.table[: world.surface.count],
-        world.air.blocks(),
-    )
+    arrays["map/surface"] = world.surface.table[: world.surface.count]
+    (arrays["map/keys"], arrays["map/air"]) = world.air.blocks()
     own: dict[str, Any] = {
         "poses": survey.poses,
         "names": survey.names,
@@ -109,10 +107,8 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
 def read_survey(archive: Archive, keyframe_views: Sequence[View], budget_mb: float) -> Survey:
     """`keyframe_views` is empty where the survey holds them itself."""
     record = _Record.model_validate_json(archive.read(_RECORD))
-    survey, views = (
-        Survey(budget_mb, record.poses),
-        [*keyframe_views, *read_views(archive, "survey/views", record.views)],
-    )
+    survey = Survey(budget_mb, record.poses)
+    views = [*keyframe_views, *read_views(archive, "survey/views", record.views)]
     frames = _keyframes(archive, views, record.kept, [*record.previous, *record.held])
     kept, recent = frames[: len(record.kept)], frames[len(record.kept) :]
     survey.keyframes, survey.names, survey.remarks.is_coarse = Keyframes(kept), record.names, record.is_coarse
@@ -131,10 +127,8 @@ def read_survey(archive: Archive, keyframe_views: Sequence[View], budget_mb: flo
             )
     numbers = archive.array("survey/numbers", np.int64, None).tolist()
     survey.placed = dict(zip(numbers, archive.array("survey/poses", np.float64, len(numbers), 4, 4), strict=True))
-    table, keys = (
-        archive.array("map/surface", np.float32, None, FIELDS, SLOTS),
-        archive.array("map/keys", np.int64, None),
-    )
+    table = archive.array("map/surface", np.float32, None, FIELDS, SLOTS)
+    keys = archive.array("map/keys", np.int64, None)
     if (keys <= 0).any() or not all(0 <= number < len(record.names) for number in numbers):
         raise ValueError("its map or its trajectory is damaged")
     survey.map = Map(np.array(record.origin_m), record.cell_m)
@@ -160,10 +154,8 @@ def migrated_survey(archive: Archive, views: Sequence[View], budget_mb: float) -
     survey.names = [str(number) for number in range(record.seen)]
     for frame in frames[: len(views)]:
         survey.names[frame.number], survey.placed[frame.number] = frame.label, frame.view.camera.world_from_camera
-    survey.keyframes, survey.screen = (
-        Keyframes(frames[: len(views)]),
-        Screen(recent[0], recent[1:], dict(record.rejected)),
-    )
+    survey.keyframes = Keyframes(frames[: len(views)])
+    survey.screen = Screen(recent[0], recent[1:], dict(record.rejected))
     survey.map_anew()
     if len(recent_views) > len(record.recent) == 1 and recent[0].number not in survey.placed:
         survey.believe(recent[0])  # what it disputed is in no keyframe

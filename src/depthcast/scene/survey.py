@@ -169,10 +169,8 @@ class Survey:
             from depthcast.tracking.tracker import Tracker
 
             assert self.poses != "stored"
-            self._tracker, self._first_tracked = (
-                Tracker(self.poses, [each.view for each in self.keyframes.frames]),
-                number,
-            )
+            self._tracker = Tracker(self.poses, [each.view for each in self.keyframes.frames])
+            self._first_tracked = number
         pose = self._tracker.add(number, view)
         if self._tracker.revision != self._revision:
             self._revision = self._tracker.revision

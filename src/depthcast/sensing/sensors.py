@@ -25,9 +25,7 @@ class Sensors:
 
     def learn(self, view: View, others: Sequence[View]) -> None:
         """From one more frame, and earlier ones from the most like it."""
-        others, gaps = (
-            [each for each in others if each.sensor == view.sensor],
-            self.gaps.setdefault(view.sensor, Gaps()),
-        )
+        others = [each for each in others if each.sensor == view.sensor]
+        gaps = self.gaps.setdefault(view.sensor, Gaps())
         gaps.count(view, [others[rank] for rank in PARTNERS if rank < len(others)])
         self.noises[view.sensor] = gaps.noise()
