@@ -38,7 +38,7 @@ class SourceViews:
     def __init__(self, sources: Sources, noises: Noises, query: Camera) -> None:
         self.sources, self.query, self.images = sources, query, sources.images_from(query)
         self.distances = np.array([camera_distance(query, c, sources.typical_m) for c in sources.cameras], np.float32)
-        self.noise = noise = noises[sources.surfels[self.distances.argmin()].view.sensor]
+        self.noise = noise = noises[sources.surfels[int(self.distances.argmin())].view.sensor]
         slack = noise.slack_m(sources.typical_m, sources.typical_m, slope=1) / sources.typical_m
         self.slack = np.float32(np.clip(slack, *_SLACKS))  # as a share of depth, within which a surface is the same
 

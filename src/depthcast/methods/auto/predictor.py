@@ -130,7 +130,7 @@ def _settled(features: Features, change: np.ndarray) -> tuple[np.ndarray, np.nda
         close = [np.abs(change - offset) < within for offset in (0, *(features[name] for name in MEASURED))]
         return features.at.observed & np.any(close, 0)
 
-    slack = features.at.views.slack
+    slack = float(features.at.views.slack)
     depth_m = _sharpened(np.exp(change) / features.at.base, measured(change, slack))
     return (
         depth_m,
