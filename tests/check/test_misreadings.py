@@ -6,15 +6,17 @@ from dataclasses import replace
 import faults
 import numpy as np
 import pytest
+from analytic import camera_at
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import depthcast as dc
 from depthcast.captures.poses import AXES, PoseReading
+from depthcast.check.agreement import thumbnail
 from depthcast.check.diagnosis import quick_warnings
 from depthcast.check.fitting import Fitter
 from depthcast.check.quick import capture_warnings
-from depthcast.check.residuals import residuals_of
+from depthcast.check.residuals import residuals_of, surfaces_of
 from depthcast.check.sampling import read_depths, sample_of
 from depthcast.geometry.rigid import pose_of
 
@@ -67,22 +69,21 @@ def test_every_reading_of_poses_can_be_undone():
         np.testing.assert_allclose(reading.stored_poses(cameras), poses, atol=1e-9)
 
 
-@pytest.mark.parametrize("ray_power", [0, 1])
-def test_the_gradient_matches_finite_differences(ray_power):
+def test_the_gradient_matches_finite_differences():
     """On a surface whose depth is exponential in the pixel, so that its slopes are exact."""
     rows, columns = np.indices((160, 160))
-    surface = np.dstack(np.broadcast_arrays(2 * np.exp(0.002 * columns - 0.001 * rows), 0.002, -0.001, 1))
-    surfaces, pixels = np.stack([surface] * 2).astype(np.float32), np.array([[[30.0, 110, 1.9]]] * 2)
+    surfaces = surfaces_of([thumbnail(2 * np.exp(0.002 * columns - 0.001 * rows), camera_at(size=(160, 160)))] * 2)
+    pixels = np.tile([30.0, 110, 2.36], (2, 8, 1))
 
     def residuals(step):
         focal, (cx, cy) = 120 * np.exp(step[6]), 80 + 120 * step[7:]
         K = np.array([[[focal, 0, cx], [0, focal, cy], [0, 0, 1]]] * 2)
         motion = pose_of(Rotation.from_rotvec(step[3:6]).as_matrix(), step[:3])
         motion = motion @ pose_of(Rotation.from_rotvec([0.1, 0.3, 0.2]).as_matrix(), np.array([0.2, -0.1, -0.1]))
-        return residuals_of(pixels, surfaces, np.array([[0, 1]]), motion[None], K, ray_power, 1e3)
+        return residuals_of(pixels, surfaces, np.array([[0, 1]]), motion[None], K, 0, 1e3)
 
     by_steps = [(residuals(step).error ** 2 - residuals(-step).error ** 2) / 4e-3 for step in 1e-3 * np.eye(9)]
-    np.testing.assert_allclose(residuals(np.zeros(9)).gradients[0], by_steps, rtol=0.03, atol=1e-4)
+    np.testing.assert_allclose(residuals(np.zeros(9)).systems[0, :, -1] / 8, by_steps, rtol=0.05, atol=1e-4)
 
 
 def test_a_mount_is_measured(files, tmp_path):

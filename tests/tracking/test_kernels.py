@@ -25,9 +25,10 @@ def linearised(points, texels, lens, pose, noise):
     p = rotation @ points[:3] + pose[:3, 3:]
     x, y, z = p[0] / p[2], p[1] / p[2], p[2]
     u, v = fx * x + skew * y + cx, fy * y + cy
-    seen, by_x, by_y, variance, contrast, right, down, has_depth = (
+    seen, by_u, by_v, variance, contrast, right, down, has_depth = (
         map_coordinates(channel, [v, u], order=1) for channel in np.moveaxis(texels, -1, 0)
     )
+    (by_x, by_y), (right, down) = ((fx * a, skew * a + fy * b) for a, b in ((by_u, by_v), (right, down)))
     inside = (u >= 0) & (u < texels.shape[1] - 1) & (v >= 0) & (v < texels.shape[0] - 1) & (has_depth >= 0)
     measured, jitter = inside & (has_depth > 0.999), 0.25 / (fx * fy)
     counted = inside / np.hypot(1, measured * (seen * z - points[3]) / 0.1)

@@ -13,7 +13,7 @@ from depthcast.geometry.visibility import SAME_SURFACE
 from depthcast.sensing.sight import SEES_THROUGH, SUPPORTS, sight
 from depthcast.support.compiling import kernel
 
-SIDE_PX = 160
+_SIDE_PX = 160
 # With less overlap than this, the share of points that agree says little.
 ENOUGH_OVERLAP = 0.3
 
@@ -37,22 +37,23 @@ class Thumbnail:
 
     def points(self, count: int) -> np.ndarray:
         """The same pixels in the camera's frame."""
-        return _lifted(self.pixels(count), self.K)
+        return lifted(self.pixels(count), self.K)
 
 
 def thumbnail(depth_m: np.ndarray, camera: Camera) -> Thumbnail:
-    stride = -(-max(depth_m.shape) // SIDE_PX)
+    stride = -(-max(depth_m.shape) // _SIDE_PX)
     return Thumbnail(depth_m[::stride, ::stride].astype(np.float32), camera, stride)
 
 
-def _lifted(pixels: np.ndarray, K: np.ndarray) -> np.ndarray:
+def lifted(pixels: np.ndarray, K: np.ndarray) -> np.ndarray:
+    """From (..., N, 3) column, row and depth to the camera's frame."""
     scaled = np.concatenate([pixels[..., :2] * pixels[..., 2:], pixels[..., 2:]], axis=-1)
     return scaled @ np.swapaxes(np.linalg.inv(K), -1, -2)
 
 
 def padded(images: Sequence[np.ndarray]) -> np.ndarray:
     """Images of thumbnails' sizes as one array, with zeros around them."""
-    stack = np.zeros((len(images), SIDE_PX, SIDE_PX, *images[0].shape[2:]), np.float32)
+    stack = np.zeros((len(images), *np.max([image.shape for image in images], 0)), np.float32)
     for room, image in zip(stack, images, strict=True):
         room[: image.shape[0], : image.shape[1]] = image
     return stack
@@ -131,7 +132,7 @@ class Comparison:
 
     @cached_property
     def _points(self) -> np.ndarray:
-        return _lifted(self.pixels, self.K)
+        return lifted(self.pixels, self.K)
 
     def under(self, poses: np.ndarray) -> Agreement:
         """Under (N, 4, 4) world_from_camera."""
@@ -179,7 +180,7 @@ def _count(
                 if not z > 0:
                     continue
                 u, v = (turned_x + scales[trial] * m[0, 3]) / z + 0.5, (turned_y + scales[trial] * m[1, 3]) / z + 0.5
-                if not (0 <= u < SIDE_PX and 0 <= v < SIDE_PX):
+                if not (0 <= u < depths_m.shape[2] and 0 <= v < depths_m.shape[1]):
                     continue
                 measured_m = np.float64(depths_m[target, int(v), int(u)])
                 if measured_m > 0:

@@ -9,6 +9,7 @@ from depthcast.check.agreement import motions_of, pairs_apart
 from depthcast.check.model import Reading, Sample
 from depthcast.check.residuals import UNKNOWNS, Residuals, residuals_of, surfaces_of
 from depthcast.geometry.rigid import adjoint, invert_pose, pose_of_twist, twist_of, twist_units
+from depthcast.support.vector import LANES
 
 # Where each part stands in a step.
 _PARTS = {"mount": range(6), "scale": [6], "clock": [7], "drift": range(8, 14), "focal": [14], "centre": [15, 16]}
@@ -42,7 +43,9 @@ class Fitter:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.surfaces = sample, surfaces_of(sample.thumbnails)
         self._pairs = pairs_apart(len(sample.thumbnails), (1, 2, 4, 7))
-        self._pixels = np.ascontiguousarray(sample.comparison.pixels[:, : _POINTS // len(self._pairs)])
+        self._pixels = np.ascontiguousarray(
+            sample.comparison.pixels[:, : -(-_POINTS // (len(self._pairs) * LANES)) * LANES]
+        )
         self.parts = {"focal", "centre"} if sample.has_one_size else set()
         if sample.has_stored_poses:
             self.parts |= {"mount", "scale"} if sample.trajectory is None else {"mount", "scale", "clock"}
@@ -118,12 +121,12 @@ class Fitter:
         jacobians[:, 6:, 14:] = np.eye(3)
         jacobians = jacobians[..., free]
         stacked = jacobians.reshape(-1, len(free)).T
-        hessian = stacked @ (residuals.hessians @ jacobians).reshape(-1, len(free))
+        hessian = stacked @ (residuals.systems[..., :-1] @ jacobians).reshape(-1, len(free))
         points, departures = residuals.judged.sum() * self._pixels.shape[1], self._departures(reading)[free]
         pulls = 2 * _PRIOR_WEIGHT * points * residuals.error**2 / (_USUAL_SIZES[free] ** 2 + departures**2)
         hessian += np.diag(_DAMPING * points + pulls)
         step = np.zeros(len(_LONGEST_STEPS))
-        step[free] = -np.linalg.solve(hessian, stacked @ residuals.gradients.ravel() + pulls * departures)
+        step[free] = -np.linalg.solve(hessian, stacked @ residuals.systems[..., -1].ravel() + pulls * departures)
         return step / max(1, np.abs(step / _LONGEST_STEPS).max())
 
     def _velocities(self, reading: Reading, poses: np.ndarray) -> np.ndarray:
@@ -155,6 +158,6 @@ class Fitter:
         before = residuals_of(judging, self.surfaces, pairs, motions, comparison.K).error
         for inlier in (0.12, 0.08, 0.05, 0.03, 0.02, 0.02):
             residuals = residuals_of(fitting, self.surfaces, pairs, motions, comparison.K, 0, inlier)
-            twists = np.linalg.solve(residuals.hessians[:, :6, :6] + damping, -residuals.gradients[:, :6, None])
+            twists = np.linalg.solve(residuals.systems[:, :6, :6] + damping, -residuals.systems[:, :6, -1:])
             motions = pose_of_twist(twists[..., 0]) @ motions
         return motions, before, residuals_of(judging, self.surfaces, pairs, motions, comparison.K).error

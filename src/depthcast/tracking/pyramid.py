@@ -40,7 +40,7 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """Slopes are per unit of x/z and y/z. The variance is that of depth as a share, with its roughness."""
+    """Slopes are per pixel, and gradients per metre. The variance is that of depth as a share, with its roughness."""
 
     lens: np.ndarray  # fx, skew, cx, fy, cy
     texels: np.ndarray  # (H, W, 8): inverse depth, its two slopes, variance; contrast, its two slopes; has depth
@@ -167,7 +167,7 @@ def _level(
     camera: Camera, inverse: np.ndarray, variance: np.ndarray, brightness: np.ndarray, point_count: int
 ) -> Level:
     height, width = inverse.shape
-    (fx, skew, cx), (_, fy, cy), _ = camera.K.astype(np.float32)
+    fx, skew, cx, fy, cy = lens = lens_of(camera.K)
     padded = cv2.copyMakeBorder(inverse, 2, 2, 2, 2 + -width % LANES, cv2.BORDER_CONSTANT)
     planes = np.empty((4, height, padded.shape[1] - 4), np.float32)
     _fit_planes(padded, planes)
@@ -176,12 +176,12 @@ def _level(
     contrast = cv2.GaussianBlur(brightness, (3, 3), 0) - cv2.blur(brightness, (13, 13))
     right, down = (cv2.Sobel(contrast, -1, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1)))
     has_depth = (fitted > 0).astype(np.float32)
-    depth_slopes, contrast_slopes = ((fx * u, skew * u + fy * v) for u, v in ((by_u, by_v), (right, down)))
     variance = roughness + cv2.dilate(variance, _AROUND) + np.float32(1e-8)
-    texels = cv2.merge([fitted, *depth_slopes, variance, contrast, *contrast_slopes, has_depth])
+    texels = cv2.merge([fitted, by_u, by_v, variance, contrast, right, down, has_depth])
 
     rows, columns = _strongest(has_depth * (right * right + down * down + np.float32(1e-12)), point_count)
-    fitted, by_x, by_y, variance, contrast, right, down, _ = texels[rows, columns].T
+    fitted, by_u, by_v, variance, contrast, right, down, _ = texels[rows, columns].T
+    by_x, by_y, right, down = fx * by_u, skew * by_u + fy * by_v, fx * right, skew * right + fy * down
     # An outline moves with the nearer of its two surfaces.
     nearest = cv2.dilate(inverse, np.ones((5, 5), np.uint8))[rows, columns]
     z = 1 / np.where(roughness[rows, columns] > _EDGE**2, nearest, fitted)
@@ -190,7 +190,11 @@ def _level(
     depth_terms = (fitted * z, by_x, by_y, fitted - by_x * x - by_y * y, variance)
     contrast_terms = (contrast, right / z, down / z, -(right * x + down * y) / z)
     points = np.stack([x * z, y * z, z, *depth_terms, *contrast_terms])
-    return Level(np.array([fx, skew, cx, fy, cy]), texels, points, rows * width + columns)
+    return Level(lens, texels, points, rows * width + columns)
+
+
+def lens_of(K: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(K[..., (0, 0, 0, 1, 1), (0, 1, 2, 1, 2)], np.float32)
 
 
 def _strongest(strength: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

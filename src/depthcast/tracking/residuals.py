@@ -17,10 +17,13 @@ MEAN_JACOBIAN, RESIDUAL, COUNTED, JACOBIAN_GAP = 0, 6, 7, 8
 ERROR, SIGMA, SOURCE, TARGET, IGNORED = range(14, 19)
 TABLE_ROWS = 19
 DEPTH, CONTRAST = 0, 1
+# Rows of the points, after the three of their position. Each value's gradient follows it.
+POINT_RATIO, POINT_VARIANCE, POINT_CONTRAST, POINT_ROWS = 3, 7, 8, 12
+PIXEL_SIGMA = 0.5
 
 _f = np.float32
 _CONTRAST_VARIANCE = _f(0.02**2)
-_PIXEL_VARIANCE = _f(0.5**2)
+_PIXEL_VARIANCE = _f(PIXEL_SIGMA**2)
 _OCCLUSION = _f(0.1)  # a point this far from the other view's surface is probably not what that view shows
 _FREEDOM = _f(3)  # of the Student t that weights the residuals
 
@@ -110,24 +113,52 @@ def linearise(
         t, s = texels, scratch
         first = (_texel(t, s, 0), _texel(t, s, 1), _texel(t, s, 2), _texel(t, s, 3))
         last = (_texel(t, s, 4), _texel(t, s, 5), _texel(t, s, 6), _texel(t, s, 7))
-        seen, by_x, by_y, variance, contrast, right, down, has_depth = transpose(first + last)
+        seen, by_u, by_v, variance, contrast, right, down, has_depth = transpose(first + last)
+        by_x, by_y, right, down = by_u * fx, by_u * skew + by_v * fy, right * fx, right * skew + down * fy
 
         store(tables, at + IGNORED * count, (inside & (has_depth < zero)) * one)
         inside &= has_depth >= zero
         measured = inside & (has_depth > _f(0.999))
-        variance += load(points, at + 7 * count) + (by_x * by_x + by_y * by_y) * p[2] * p[2] * jitter
-        ratios = (load(points, at + 3 * count), seen * p[2])
-        gradients = _rotated(pose, points, at + 4 * count), (by_x, by_y, seen - by_x * x - by_y * y)
+        variance += load(points, at + POINT_VARIANCE * count) + (by_x * by_x + by_y * by_y) * p[2] * p[2] * jitter
+        ratios = (load(points, at + POINT_RATIO * count), seen * p[2])
+        gradients = _rotated(pose, points, at + (POINT_RATIO + 1) * count), (by_x, by_y, seen - by_x * x - by_y * y)
         hidden = measured * ((ratios[1] - ratios[0]) / _OCCLUSION)
         counted = inside * (one / math.sqrt(hidden * hidden + one))
         _store_term(tables, at, p, ratios, gradients[0], gradients[1], variance, noise[DEPTH], measured * counted)
 
-        a = _rotated(pose, points, at + 9 * count)
+        a = _rotated(pose, points, at + (POINT_CONTRAST + 1) * count)
         b = (right * inverse, down * inverse, -(right * x + down * y) * inverse)
         steepness = right * right + down * down + (a[0] * a[0] + a[1] * a[1]) * p[2] * p[2]
         variance = steepness * (half * jitter) + _CONTRAST_VARIANCE
-        contrasts = (load(points, at + 8 * count), contrast)
+        contrasts = (load(points, at + POINT_CONTRAST * count), contrast)
         _store_term(tables, at + TABLE_ROWS * count, p, contrasts, a, b, variance, noise[CONTRAST], counted)
+
+
+def depth_tables(
+    points: np.ndarray, texels: np.ndarray, lenses: np.ndarray, targets: np.ndarray, poses: np.ndarray, sigmas: float
+) -> np.ndarray:
+    """The depth term for many pairs: each has its own points and pose, and names its target among the images.
+
+    A residual of so many `sigmas` counts half.
+    """
+    tables, noise = np.empty((len(points), 2, TABLE_ROWS, points.shape[2]), _f), np.full(2, sigmas**2 / _FREEDOM, _f)
+    _linearise_each(points, texels, lenses, targets.copy(), poses.astype(_f), noise, np.empty(3 * LANES, _f), tables)
+    return tables[:, DEPTH]
+
+
+@lean_kernel
+def _linearise_each(
+    points: np.ndarray,
+    texels: np.ndarray,
+    lenses: np.ndarray,
+    targets: np.ndarray,
+    poses: np.ndarray,
+    noise: np.ndarray,
+    scratch: np.ndarray,
+    tables: np.ndarray,
+) -> None:
+    for pair, target in enumerate(targets):
+        linearise(points[pair], texels[target], lenses[target], poses[pair], 0.0, noise, scratch, tables[pair])
 
 
 @lean_kernel
