@@ -73,7 +73,7 @@ def test_the_gradient_matches_finite_differences():
     """On a surface whose depth is exponential in the pixel, so that its slopes are exact."""
     rows, columns = np.indices((160, 160))
     surfaces = surfaces_of([thumbnail(2 * np.exp(0.002 * columns - 0.001 * rows), camera_at(size=(160, 160)))] * 2)
-    pixels = np.tile([30.0, 110, 2.36], (2, 8, 1))
+    pixels = np.tile([30.0, 110, 2.04], (2, 8, 1))
 
     def residuals(step):
         focal, (cx, cy) = 120 * np.exp(step[6]), 80 + 120 * step[7:]

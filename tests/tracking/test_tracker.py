@@ -17,10 +17,6 @@ def streamed(frames, mode="tracked", known=()):
     return tracker, [tracker.add(number, view_of(frame)) for number, frame in enumerate(frames)]
 
 
-def unposed(frames):
-    return [at_pose(frame, np.eye(4)) for frame in frames]
-
-
 def lost(answers):
     return [number for number, pose in enumerate(answers) if pose is None]
 
@@ -113,3 +109,11 @@ def test_the_cameras_of_a_rig_share_the_correction_of_their_odometry():
     slipping = [at_pose(frame, motion((0, 0.008 * k, 0)) @ truth[k]) for k, frame in enumerate(frames)]
     tracker, _ = streamed(slipping, "refined")
     assert_near(stacked(tracker), truth, 0.03, 0.5)
+
+
+def test_going_to_and_fro_forgets_the_images_of_later_visits():
+    sweep = [filmed(hall(), standing(0, 0, 120 + 12 * k)) for k in range(8)]
+    tracker, answers = streamed([*sweep, *sweep[-2:0:-1]] * 4)
+    tracker.finish()
+    assert not lost(answers)
+    assert len(list(tracker.loops.keyframes)) < 0.7 * len(tracker.layout.poses)

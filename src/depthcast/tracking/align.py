@@ -17,9 +17,9 @@ SAME_POSE, MOST_SLACK = 0.05, 0.05
 MOST_CONFLICT = 0.15  # leaves room for something that moved
 _ITERATIONS = 12
 _CONVERGED_PX = 0.06
-_LEAST_NOISE = np.array([0.1, 2])  # of each term. Faint contrast is often gloss or shading, however well it repeats
+_LEAST_NOISE = np.array([0.1, 3])  # of each term. Faint contrast is often gloss or shading, however well it repeats
 # A sensor errs in depth over whole patches, so those residuals are worth less than their spread suggests.
-_DEPTH_SAY = 0.35
+_DEPTH_SAY = 0.42
 _DISTORTION = 0.02  # as a share of depth: a sensor's smooth bias, which no roughness shows
 # Errors are shared among neighbouring pixels, so a whole image counts as this many measurements.
 _INDEPENDENT_POINTS = 100

@@ -23,6 +23,7 @@ _LINKS = 5  # that a keyframe tries with earlier ones
 _LEAST_SHARED = 0.3
 _DRIFT = 0.06  # the most that is believed, as a share of the way travelled
 _UNSOLVED_SHARE = 1 / 16  # of the edges, after which the graph is solved though none of them is strained
+_REPEAT_OVERLAP = 0.8
 _KEPT_SIGHTINGS = 20
 _KEPT_STRAYS = 64  # keyframes that are tied to no other
 _FIXED = 1e9  # the weight that holds a keyframe in place
@@ -58,6 +59,7 @@ class Loops:
         self._refused: dict[tuple[int, int], np.ndarray] = {}
         self._joins: list[_Sighting] = []
         self._strays: deque[int] = deque()
+        self._repeats: set[int] = set()  # keyframes that show what an earlier visit did
 
     def add_known(self, pyramid: Pyramid) -> None:
         """A keyframe that is fixed at its camera's pose. These come before all others."""
@@ -81,7 +83,7 @@ class Loops:
             self.keyframes.add(index, arrival.pyramid)
             self.link_nearby(index)
             self._recognise(index)
-            self._forget_strays(index)
+            self._forget_old(index)
         if self._strained or self._unsolved > _UNSOLVED_SHARE * len(self.edges):
             self.solve()
         return None if self.layout is expected else self.layout
@@ -220,8 +222,11 @@ class Loops:
         way = separation(np.array([near, far]), np.eye(4), a.match.scale_m).sum()
         return bool(separation(near @ a.match.pose @ far, pose, a.match.scale_m) < 2 * SAME_POSE + _DRIFT * way)
 
-    def _forget_strays(self, index: int) -> None:
-        """A camera that is lost makes a keyframe of every frame, which must not fill the memory."""
+    def _forget_old(self, index: int) -> None:
+        """Memory must grow with the place and not with time, though the camera goes round and round, or is lost."""
+        for repeat in [each for each in self._repeats if each < index - _NEIGHBOURS]:
+            self._repeats.remove(repeat)
+            self.keyframes.forget(repeat)
         if self.layout.parts[index] == index != self._world:
             self._strays.append(index)
         if len(self._strays) > _KEPT_STRAYS:
@@ -245,5 +250,7 @@ class Loops:
         guess = self.layout.relative(source, target)
         self._strained |= bool(separation(match.blended(guess), guess, match.scale_m) > SAME_POSE / 2)
         self._unsolved += 1
+        if match.convincing and match.overlap > _REPEAT_OVERLAP and target < source - 2 * _NEIGHBOURS:
+            self._repeats.add(source)
         if match.firm:
             self._ways[source, target] = float(separation(match.pose, np.eye(4), match.scale_m))
