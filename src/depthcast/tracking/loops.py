@@ -61,11 +61,11 @@ class Loops:
         self._strays: deque[int] = deque()
         self._repeats: set[int] = set()  # keyframes that show what an earlier visit did
 
-    def add_known(self, pyramid: Pyramid) -> None:
-        """A keyframe that is fixed at its camera's pose. These come before all others."""
-        poses = np.concatenate([self.layout.poses, pyramid.camera.world_from_camera[None]])
-        self.layout = Layout(poses, np.zeros(len(poses), int))
-        self.keyframes.add(self._known, pyramid)
+    def add_known(self, pose: np.ndarray, pyramid: Pyramid | None) -> None:
+        """A keyframe that is fixed at this pose. These come before all others."""
+        self.layout = Layout(np.concatenate([self.layout.poses, pose[None]]), np.zeros(self._known + 1, int))
+        if pyramid is not None:
+            self.keyframes.add(self._known, pyramid)
         self._stored.append(np.full((4, 4), np.nan))
         self._ways[self._known, 0] = 0
         self._known += 1

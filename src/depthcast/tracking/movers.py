@@ -51,6 +51,8 @@ def confirmed_among_movers(source: Pyramid, target: Pyramid, guess: np.ndarray) 
         if masks is not None and all(np.mean(new != old) < _SAME_MASK for new, old in zip(latest, masks, strict=True)):
             break
         masks, views = latest, (source.without(latest[0]), target.without(latest[1]))
+        if not all(view.is_usable for view in views):
+            return None
         pair = Pair(*views)
         fit = Fit(*views, pair.match(pair.aligned(guess, 1)))
         if not fit.match.is_near(guess):

@@ -77,6 +77,10 @@ class Pyramid:
         """Only its shape matters, since each alignment finds its size."""
         return Noise.prior(self.scale_m)
 
+    @property
+    def is_usable(self) -> bool:
+        return len(self.levels[0].pixels) >= _FEWEST_POINTS
+
     @cached_property
     def features(self) -> Features:
         finest, grey = self.levels[0].texels, self.image.grey
@@ -85,10 +89,10 @@ class Pyramid:
 
     def without(self, mask: np.ndarray) -> "Pyramid":
         """With more of it ignored."""
-        if self.image.ignored is not None:
-            mask = mask | self.image.ignored
-        if not mask.any() or np.array_equal(mask, self.image.ignored):
+        earlier = False if self.image.ignored is None else self.image.ignored
+        if not (mask > earlier).any():
             return self
+        mask = mask | earlier
         wider = cv2.dilate(mask.view(np.uint8), _AROUND)
         levels = [level.without(wider) for level in self.levels]
         depths_m = levels[0].points[2]
@@ -135,10 +139,10 @@ def pyramid_of(image: Image) -> Pyramid | None:
     # Sparse depth makes surfaces only once it is shrunk.
     filled = [level.texels[::2, ::2, 7].mean() for level in levels]
     finest = next(rank for rank, each in enumerate(filled) if each >= 0.3 * max(filled))
-    if len(levels[finest].pixels) < _FEWEST_POINTS:
-        return None
     sketch = _sketch(image.camera, depth_m if confidence is None else depth_m * (confidence > 0))
     whole = Pyramid(replace(image, ignored=None), levels[finest:], scale_m, scales[finest][0], sketch)
+    if not whole.is_usable:
+        return None
     return whole if image.ignored is None else whole.without(image.ignored)
 
 

@@ -40,8 +40,7 @@ class Tracker:
         self.mode, self.revision = mode, 0
         self.odometry, self.loops = Odometry(self._add_keyframe, lambda *ends: self.layout.relative(*ends)), Loops()
         for view in known:
-            if pyramid := pyramid_of(image_of(view)):
-                self.loops.add_known(pyramid)
+            self.loops.add_known(view.camera.world_from_camera, pyramid_of(image_of(view)))
         self.layout = self.loops.layout
         self._has_known, self._world, self._frames = len(self.layout.parts) > 0, 0, 0
         self._pending: deque[_Pending] = deque()

@@ -147,9 +147,8 @@ def _compared(
         return keyframes.pyramid(keyframe) if is_kept else pyramid_of(image_of(view_at(number)))
 
     rows = []
-    for source, target in evenly(
-        np.array(sorted(each for each in pairs if after[each[0], 3, 3] == 1)), _COMPARED_PAIRS
-    ):
+    pairs = sorted(pair for pair in pairs if np.isfinite(after[pair[0]]).all())
+    for source, target in (pairs[at] for at in evenly(np.arange(len(pairs)), _COMPARED_PAIRS)):
         if (ours := pyramid_at(source)) and (theirs := pyramid_at(target)):
             matches = (Pair(ours, theirs).match(invert_pose(each[target]) @ each[source]) for each in (before, after))
             rows.append(
