@@ -15,8 +15,8 @@ from depthcast.tracking.pyramid import image_of, pyramid_of
 
 _USUAL = np.array([0.1, 0.02, 0.02, 0.02, 0.01])  # how far the two cameras of one sensor differ
 _LEVELS = (2, 1, 1, 1, 0)  # of each step
-_LEAST_SHIFT = 0.015  # in focal lengths; less does no harm
-_LEAST_GAIN = 0.02  # in agreement, on pairs that had no part in the fit
+_LEAST_SHIFT = 0.025  # in focal lengths. Photos that are a little late can pass for less
+_LEAST_GAIN = 0.03  # in agreement, on pairs that had no part in the fit
 
 Link = tuple[View, View, np.ndarray]  # a source, a target, and roughly target_from_source
 
