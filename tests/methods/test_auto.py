@@ -234,6 +234,16 @@ def test_a_noisier_sensor_gets_wider_error_bars_from_the_same_frame():
     assert np.median(rough.uncertainty) > 1.3 * np.median(fine.uncertainty)
 
 
+def test_a_mean_of_many_frames_is_no_surer_of_the_next_than_the_sensor_is():
+    rng, scene = np.random.default_rng(0), dc.stream()
+    cameras = [camera_at((0.002 * n, 0, 0), size=(48, 36)) for n in range(60)]
+    frames = [dc.Frame(camera=camera, depth=plane_depth(camera) * rng.normal(1, 0.015)) for camera in cameras]
+    for frame in frames[:45]:
+        scene.add(frame)
+    low_m, high_m = scene.predict(cameras[45]).interval(0.9)
+    assert np.median(np.log(high_m / low_m)) > 2 * 1.3 * 0.015
+
+
 def test_the_low_bound_reaches_into_unseen_space_before_a_measured_wall():
     scene = dc.fit([frame_of(camera_at((0.02 * n, 0, 0), size=SIZE)) for n in range(4)])
     middle = (slice(40, 56), slice(56, 72))

@@ -62,7 +62,9 @@ class AutoState(KeyframeState):
 
     def predict(self, query: Camera) -> Prediction:
         pictures = self.pictures
-        prediction = predictor.predict(self.model, pictures.views, pictures.noises, self.calibration, query)
+        prediction = predictor.predict(
+            self.model, pictures.views, pictures.noises, self.calibration, query, bool(pictures.unfolded_m)
+        )
         for answer in pictures.disputed:
             prediction = widened(prediction, query, answer)
         return prediction

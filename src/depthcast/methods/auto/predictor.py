@@ -19,6 +19,7 @@ from depthcast.methods.auto.error_bars import ErrorBars
 from depthcast.methods.auto.features import Features
 from depthcast.methods.auto.model import AutoModel
 from depthcast.methods.auto.outputs import IN_HOLE, UNSEEN, outputs_of, residuals_of
+from depthcast.methods.auto.prior import of_one_reading
 from depthcast.methods.auto.sources import (
     VIEWS_A_QUERY,
     WORKING_PIXELS,
@@ -39,8 +40,14 @@ np.empty(31 << 20, np.uint8)
 
 
 def predict(
-    model: AutoModel, views: Sequence[View], noises: Noises, calibration: Calibration, query: Camera
+    model: AutoModel,
+    views: Sequence[View],
+    noises: Noises,
+    calibration: Calibration,
+    query: Camera,
+    folded: bool = False,
 ) -> Prediction:
+    """`folded` says that the views are means of frames. They then agree more closely than a frame will with them."""
     costs: dict[str, float] = {}
     working = resized_camera(query, *capped_size(query, WORKING_PIXELS))
     with timed(costs, "auto_s"):
@@ -52,6 +59,8 @@ def predict(
             lambda: calibration.errors_and_reaches(outputs).reshape(-1, *shape),
             lambda: _settled(features, calibration.change(outputs).reshape(shape)),
         )
+        if folded or len(views) > VIEWS_A_QUERY:  # or the nearest frames of a video, which share their errors
+            np.maximum(predicted, of_one_reading(np.exp(features["sigma"]) / 100), out=predicted)
         unknown = np.maximum(outputs[IN_HOLE], outputs[UNSEEN]).reshape(shape)
         bars, base_m = (
             ErrorBars.of(depth_m, predicted, unknown, sources.nearest_m, sources.farthest_m),

@@ -39,3 +39,9 @@ def least_errors_and_reaches(outputs: np.ndarray) -> np.ndarray:
     drifts, below = drift * np.log(2 * _TAILS) / np.float32(np.log(0.1)), obstacle_reach(outputs, _TAILS) - pulled
     error = 0.4 * drift + _ERROR_A_REACH * np.expm1(below[LEVELS.index(0.9)]) + 0.3 * pulled
     return np.vstack([error, np.maximum(below, drifts), drifts + pulled])
+
+
+def of_one_reading(sigma: np.ndarray) -> np.ndarray:
+    """(1 + 2·levels, H, W): the error and reaches of a sensor with this relative σ, and with Laplace's tails."""
+    reaches = -np.log(2 * _TAILS)
+    return np.vstack([np.ones_like(_TAILS[:1]), reaches, reaches])[..., None] * sigma
