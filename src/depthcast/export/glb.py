@@ -63,7 +63,7 @@ def glb_bytes(mesh: Mesh, texture: Texture | None = None, up: np.ndarray | None 
     }
     text = json.dumps(tree).encode()
     text += b" " * (-len(text) % 4)
-    chunks = [struct.pack("<I4s", len(text), b"JSON"), text, struct.pack("<I4s", len(data), b"BIN"), data]
+    chunks = [struct.pack("<I4s", len(text), b"JSON"), text, struct.pack("<I4s", len(data), b"BIN"), bytes(data)]
     return b"".join([struct.pack("<4sII", b"glTF", 2, 12 + sum(map(len, chunks))), *chunks])
 
 

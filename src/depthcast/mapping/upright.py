@@ -12,6 +12,7 @@ from depthcast.geometry.view import View, capped_size, resized_view
 
 AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.r_[np.eye(3), -np.eye(3)] + 0.0, strict=True))
 _LEVEL = np.cos(np.radians(12))  # a surface within this of level counts as level
+_ROUGHLY = np.cos(np.radians(30))
 _PORTRAIT_COST, _AXIS_BONUS = 0.35, 0.15
 _SAMPLES_A_VIEW = 400
 _LEAST_LEVEL_SHARE = 0.05
@@ -40,12 +41,12 @@ def up_of(views: Sequence[View]) -> np.ndarray:
     if level_share[scores.argmax()] < _LEAST_LEVEL_SHARE:
         return up
     # The floor may be in part a ramp, but tracked poses lie askew as a whole: by as much as the first camera did.
-    floor = faced[(faced @ up).argmax()]
+    floor = faced[np.where(faced @ up > _ROUGHLY, level_share[len(AXES) :], 0).argmax()]
     axis = max(AXES.values(), key=lambda axis: axis @ up)
     on_axis, on_floor = (np.count_nonzero(normals @ each > _ON_AN_AXIS) for each in (axis, floor))
     if axis @ up > _LEVEL and on_axis > _OF_THE_FLOOR * on_floor:
         return axis
-    return floor if floor @ up > _LEVEL else up
+    return floor if floor @ up > _ROUGHLY else up
 
 
 def upright_from_world(up: np.ndarray) -> np.ndarray:

@@ -53,7 +53,9 @@ def _likeness(rgb: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def _corrected(look: Look) -> np.ndarray:
     size = look.camera.width, look.camera.height
-    places = np.dstack(np.indices(size[::-1], np.float32)[::-1]) + cv2.resize(look.flow_px, size)
+    places = np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size))) + cv2.resize(
+        look.flow_px, size
+    )
     bent = cv2.remap(look.color, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return bent * cv2.resize(look.gain, size)
 

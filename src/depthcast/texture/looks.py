@@ -87,8 +87,8 @@ def _sharpness(frame: Frame) -> float:
 def _look(index: int, frame: Frame, triangles: Triangles, pixels: int) -> Look | None:
     full = photo_camera(frame)
     camera = resized_camera(full, *capped_size(full, pixels))
-    measures = frame.depth is not None and frame.depth.any()
-    faces = triangles.before(camera, _FAR * np.max(frame.depth) if measures else np.inf)
+    deepest_m = 0 if frame.depth is None else frame.depth.max()
+    faces = triangles.before(camera, _FAR * deepest_m or np.inf)
     owners, inverse = rasterised(triangles.projected(camera, faces), camera.width, camera.height)
     if not inverse.any():
         return None
@@ -104,7 +104,7 @@ def _look(index: int, frame: Frame, triangles: Triangles, pixels: int) -> Look |
     color = cv2.resize(rgb_of(frame), (camera.width, camera.height), interpolation=cv2.INTER_AREA)
     no_flow, no_gain = np.zeros((1, 1, 2), np.float32), np.ones((1, 1, 3), np.float32)
     look = Look(index, camera, full.width / camera.width, color, faces, owners, inverse, quality, no_flow, no_gain)
-    if measures:
+    if deepest_m:
         compared, differs = _against_the_sensor(look, frame)
         if differs.sum() > _MOST_CONTRADICTED * compared.sum():
             return None
