@@ -8,8 +8,8 @@ from depthcast.mapping.mesh_field import DEPTH, SIGMA, SQUARED
 from depthcast.sensing.noise import Noise
 
 _OF_THE_SPREAD, _SHARED, _UNSHARED = 0.7, 0.1, 0.6  # shares of variances
-_OF_A_CELL, _OF_A_PATCH = 0.01, 0.25  # shares of their widths
-_LEAST_REAL_SPREAD, _LEAST_NOISINESS = 3e-4, 0.05  # the first as a share of depth
+_OF_A_CELL, _OF_A_PATCH = 0.003, 0.25  # shares of their widths
+_LEAST_REAL_SPREAD, _LEAST_NOISINESS = 3e-4, 0.015  # the first as a share of depth
 _SCALE_ERROR, _OF_DISPARITY_ERROR = 0.004, 1.2
 
 
