@@ -41,7 +41,8 @@ def up_of(views: Sequence[View]) -> np.ndarray:
     if level_share[scores.argmax()] < _LEAST_LEVEL_SHARE:
         return up
     # The floor may be in part a ramp, but tracked poses lie askew as a whole: by as much as the first camera did.
-    floor = faced[np.where(faced @ up > _ROUGHLY, level_share[len(AXES) :], 0).argmax()]
+    peaks = np.maximum(faced @ normals.T - _LEVEL, 0).sum(axis=1)
+    floor = faced[np.where(faced @ up > _ROUGHLY, peaks, 0).argmax()]
     axis = max(AXES.values(), key=lambda axis: axis @ up)
     on_axis, on_floor = (np.count_nonzero(normals @ each > _ON_AN_AXIS) for each in (axis, floor))
     if axis @ up > _LEVEL and on_axis > _OF_THE_FLOOR * on_floor:
