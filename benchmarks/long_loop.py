@@ -4,6 +4,7 @@
 
 The ring has a room for each 250 frames. It is written as a folder, which a new process feeds to `depthcast.stream` as
 fast as that takes it. Exits with 1 if the loop stays open, a call takes over half a second, or memory passes 2 GB.
+With under 1,000 frames, the lap ends before its loop can take effect.
 """
 
 import argparse

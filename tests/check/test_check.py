@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from faults import sound_files
 from layouts.nerfstudio import write_nerfstudio
 from PIL import Image
 from walks import filmed, hall, motion, standing
@@ -242,3 +243,7 @@ def test_odometry_that_comes_back_far_off_is_offered_refining(tmp_path):
     assert "about 0.6" in finding.message
     assert not drift_at(capture.with_poses(np.array(poses)), list(range(38)))
     assert check_capture(capture, {}).cure.options == {"poses": "refined"}
+
+
+def test_a_slide_that_only_the_sensors_bias_favours_is_no_drift(tmp_path):
+    assert not drift_at(dc.load(sound_files(1006).write(tmp_path / "scan")), list(range(24)))

@@ -13,13 +13,16 @@ from depthcast.tracking.search import search
 
 _LEAST_DRIFT = 0.08  # in scene depths and radians
 _PAIRS = 8
+_CONTRADICTED = 0.7  # of the aligned agreement. Along a corridor, a sensor's bias alone gains a little by sliding
 _FEWEST = 2  # one pair could be of two places that look alike
 
 
 def drift_at(capture: Capture, indices: list[int]) -> list[Finding]:
     """Among these frames, those whose view comes again are aligned with it, as tracking would."""
     gaps, sound = [], 0
-    for source, target in revisits_of(capture, indices)[:_PAIRS]:
+    for source, target in list(dict.fromkeys((max(each), min(each)) for each in revisits_of(capture, indices)))[
+        :_PAIRS
+    ]:
         try:
             ours, theirs = (pyramid_of(image_of(working_view(capture[index]))) for index in (source, target))
         except DepthcastError:  # reading the sample reports such files
@@ -31,7 +34,9 @@ def drift_at(capture: Capture, indices: list[int]) -> list[Finding]:
             sound += 1
             continue
         found = search(ours, theirs, posed)
-        if found and found.convincing and separation(found.pose, posed, pair.scale_m) > _LEAST_DRIFT:
+        if not found or not found.convincing or separation(found.pose, posed, pair.scale_m) < _LEAST_DRIFT:
+            continue
+        if pair.match(posed).agreement < _CONTRADICTED * found.agreement:
             gaps.append((np.linalg.norm((found.pose - posed)[:3, 3]), np.degrees(turn_rad(found.pose, posed))))
     if len(gaps) < max(_FEWEST, sound / 2):
         return []
