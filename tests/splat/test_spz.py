@@ -38,9 +38,9 @@ def covariances(gaussians):
 def test_a_file_holds_its_gaussians_within_the_rounding(tmp_path, degree):
     write_spz(tmp_path / "a.spz", given := some(degree))
     found = read_spz(tmp_path / "a.spz")
-    assert np.quantile(np.abs(found.means_m - given.means_m).T / np.exp(np.median(given.log_scales, 1)), 0.99) < 0.13
-    assert max(map(relative_error, covariances(found), covariances(given))) < 0.3
-    np.testing.assert_allclose(expit(found.opacity_logits), expit(given.opacity_logits), atol=0.03)
+    assert np.quantile(np.abs(found.means_m - given.means_m).T / np.exp(np.median(given.log_scales, 1)), 0.99) < 0.16
+    assert max(map(relative_error, covariances(found), covariances(given))) < 0.35
+    np.testing.assert_allclose(expit(found.opacity_logits), expit(given.opacity_logits), atol=0.034)
     np.testing.assert_allclose(found.sh, given.sh, atol=0.016)
 
 

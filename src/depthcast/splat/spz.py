@@ -25,9 +25,9 @@ _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])  # by the large
 _HALF_TURNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
 
 # Values are rounded more coarsely than the format needs, as far as no picture shows it, so that gzip can shorten them.
-_POSITION_STEP = 0.25  # in the Gaussian's middle σ
+_POSITION_STEP = 0.3  # in the Gaussian's middle σ
 _QUAT_STEP, _NEEDLE = (32, 64), np.log(3)  # for one that is so much longer than it is wide, and for the others
-_SCALE_STEP, _ALPHA_STEP, _SH_STEP = 3, 15, 4
+_SCALE_STEP, _ALPHA_STEP, _SH_STEP = 4, 17, 4
 
 
 def write_spz(path: str | Path, gaussians: Gaussians, overwrite: bool = False) -> None:
