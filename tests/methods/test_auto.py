@@ -219,8 +219,8 @@ def test_calibration_recovers_planted_gains_and_noise():
     # Frames that agree closely narrow the bars beside them, unless they are few, and not far away.
     calibration = Calibration.of([np.vstack([rows, rows[0] + rng.laplace(0, 0.001, count)]) for _ in range(3)])
     assert calibration.errors_and_reaches(rows)[0].mean() < 0.0015
-    rows[outputs.VIEWS] = 3
-    assert calibration.errors_and_reaches(rows)[0].min() > 0.0025
+    rows[outputs.VIEWS] = 2
+    assert calibration.errors_and_reaches(rows)[0].min() > 0.003
     rows[outputs.DISTANCE], rows[outputs.VIEWS] = 1, 6
     assert calibration.errors_and_reaches(rows)[0].min() > 0.003
 
