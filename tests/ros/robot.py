@@ -36,6 +36,10 @@ def header(frame, time_s):
     return Header(frame_id=frame, stamp=Time(sec=int(time_s), nanosec=round(time_s % 1 * 1e9)))
 
 
+def seconds(message):
+    return message.header.stamp.sec + message.header.stamp.nanosec / 1e9
+
+
 def tf(parent, child, time_s, pose):
     shift = Vector3(**dict(zip("xyz", pose[:3, 3].tolist(), strict=True)))
     turn = Quaternion(**dict(zip("xyzw", Rotation.from_matrix(pose[:3, :3]).as_quat().tolist(), strict=True)))
@@ -110,10 +114,10 @@ def drive(robot, folder):
     robot.wait_for(lambda: robot.counts()["placed"] + robot.counts()["lost"] == last)
     assert robot.saved()
     (folder / "room.depthcast").rename(folder / "by_service.depthcast")
-    robot.heard.pop("map", None)
     robot.send(last)
     robot.listen_late()
     robot.wait_for(lambda: {"map", OccupancyGrid, Way, PointCloud2} <= robot.heard.keys())
+    robot.wait_for(lambda: seconds(robot.heard["map"]) > 104.35)  # earlier ones may still be on their way
     robot.wait_for(lambda: len(robot.heard[Way].poses) == doorway.COUNT)
 
     grid, link, cloud = (robot.heard[key] for key in (OccupancyGrid, "map", PointCloud2))
@@ -127,7 +131,7 @@ def drive(robot, folder):
         obstacles_m=np.frombuffer(cloud.data, "<f4").reshape(cloud.width, 3),
         path_x_m=[each.pose.position.x for each in robot.heard[Way].poses],
         correction_x_m=link.transform.translation.x,
-        valid_until_s=link.header.stamp.sec + link.header.stamp.nanosec / 1e9,
+        valid_until_s=seconds(link),
     )
 
 

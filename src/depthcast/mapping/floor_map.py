@@ -134,7 +134,7 @@ class _Storey:
         firm = grid.closed(measured, _CRACK_M)
         # A narrow gap in the floor lies between readings. A wide one is unknown, right into its corners.
         holes = grid.grown(~grid.closed(measured, _GAP_M), _GAP_M / 2) & ~firm
-        clear_to_m = self._robot.height_m or min(self._camera_m, self._top_m)
+        clear_to_m = self._robot.height_m or min(self._camera_m + scene.spacing_m / 2, self._top_m)
         clear = self._air(~holes, min(scene.lift_m, clear_to_m), clear_to_m)
         blocked = _blocked(grid, scene, self._blocks)
         blocked |= grid.closed(blocked, _GAP_M) & ~clear

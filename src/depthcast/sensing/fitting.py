@@ -22,6 +22,7 @@ _FULL_BIN, _PRIOR_WEIGHT = 200, 0.03  # gaps in a bin are not independent, so it
 _LEAST = 0.1  # of the prior. Frames from one place share their errors, and so hide them
 # A far reading is put to a frame that was much nearer, and is false if that one saw well past it.
 _NEARER, _FALSE_BEYOND, _MOST_FALSE, _LEAST_VOTES = 0.75, 0.12, 0.06, 60
+_LEAST_REACH_M = 4.0  # in a room. Any nearer, what is seen through is people who have moved on
 # How seldom a reading may overshoot, and by how little and how much. Past so many percent, something has moved.
 _SELDOM, _OVERSHOOTS, _PERCENTS = 0.002, (0.03, 0.18), 36
 _USUAL_FRAME = 0.5  # a quantile, so that people who pass do not count
@@ -74,7 +75,8 @@ class Gaps:
 
     def _reach_m(self, prior: Noise) -> float:
         """Where readings turn false and stay so. With no such place, a little past the farthest that were proven."""
-        judged = (self.votes.sum(1) >= _LEAST_VOTES) & (1.5 * prior.typical_m < _RANGES_M)
+        least_m = max(1.5 * prior.typical_m, _LEAST_REACH_M * min(prior.typical_m, 1))
+        judged = (self.votes.sum(1) >= _LEAST_VOTES) & (least_m <= _RANGES_M)
         excess = np.where(judged, self.votes[:, 1] / np.maximum(self.votes.sum(1), 1) - _MOST_FALSE, 0)
         beyond = excess[::-1].cumsum()[::-1]
         if beyond.max() > 0:
