@@ -215,3 +215,9 @@ def test_format_3_holds_the_map_the_trajectory_and_each_sensor(fresh, tmp_path):
     assert scene.trajectory()["35"][0, 3] == pytest.approx(0.35) and len(scene.trajectory()) == 36
     assert {(view.sensor, view.up) for view in views_of(scene)} == {("a", (0, -1, 0)), ("b", (0, -1, 0))}
     assert scene.predict(camera_at(size=(32, 24))).depth[11, 16] == pytest.approx(1, rel=0.02)
+
+
+def test_a_splat_in_format_3_opens_with_its_gaussians():
+    scene, camera = dc.load_scene(FIXTURES / "v3-splat.depthcast"), camera_at(size=(32, 24))
+    prediction = scene.predict(camera)
+    assert absrel(prediction.depth, plane_depth(camera)) < 0.02 and np.abs(prediction.color - 0.25).mean() < 0.03

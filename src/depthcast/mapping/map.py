@@ -22,6 +22,7 @@ from depthcast.mapping.nearest import nearest_places
 from depthcast.mapping.readings import DEPTH, SIGMA, THROUGH, Readings, square
 from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, MOST_HITS, RADIUS, RANGE, VARIANCE, Surface, Z
 from depthcast.sensing.sight import SIGMAS
+from depthcast.support.threads import parallel_map
 
 UNKNOWN, FREE, OCCUPIED = -1, 0, 100
 FARTHEST_M = 2.0  # of `distance`
@@ -76,9 +77,10 @@ class Map:
         explained, changed = self.surface.look(near, camera.K, pose, planes)
         arrivals = self._found(readings, ~explained & (planes[DEPTH] > 0), number, submap, near)
         self._guess(readings, submap)
-        self.air.clear(camera.K, pose, planes[THROUGH:])
-        if own := self.submaps.get(submap if may_move else -2):
-            own.air.clear(camera.K, invert_pose(own.map_from_anchor) @ pose, planes[THROUGH:])
+        grids = [(self.air, pose)]
+        if may_move:
+            grids.append((self.submaps[submap].air, invert_pose(self.submaps[submap].map_from_anchor) @ pose))
+        parallel_map(lambda grid: grid[0].clear(camera.K, grid[1], planes[THROUGH:]), grids)
         changed[arrivals] = True
         patches = cv2.erode(changed.view(np.uint8), square(max(round(_PATCH_RAD * camera.K[0, 0]), 1)))
         self.last_change = max(self.last_change, number if patches.any() else -1)
