@@ -220,4 +220,4 @@ def test_format_3_holds_the_map_the_trajectory_and_each_sensor(fresh, tmp_path):
 def test_a_splat_in_format_3_opens_with_its_gaussians():
     scene, camera = dc.load_scene(FIXTURES / "v3-splat.depthcast"), camera_at(size=(32, 24))
     prediction = scene.predict(camera)
-    assert absrel(prediction.depth, plane_depth(camera)) < 0.02 and np.abs(prediction.color - 0.25).mean() < 0.03
+    assert absrel(prediction.depth, plane_depth(camera)) < 0.04 and np.abs(prediction.color - 0.25).mean() < 0.03

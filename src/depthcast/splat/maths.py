@@ -145,11 +145,9 @@ def project(mean: Reals, covariance: Reals, log_opacity: Real, camera: Reals) ->
     """Whether the splat reaches a pixel; its (u, v, z); its conic; and its box, as first and last column and row."""
     fx, skew, fy, cx, cy = camera[2]
     x, y, z, inverse_z, u_row, v_row = _linearise(mean, camera)
-    along_u, along_v, shrink = (
-        symmetric_times(covariance, u_row),
-        symmetric_times(covariance, v_row),
-        inverse_z * inverse_z,
-    )
+    along_u = symmetric_times(covariance, u_row)
+    along_v = symmetric_times(covariance, v_row)
+    shrink = inverse_z * inverse_z
     xx, xy = shrink * dot(u_row, along_u) + BLUR_PX2, shrink * dot(v_row, along_u)
     yy = shrink * dot(v_row, along_v) + BLUR_PX2
     u, v = fx * x + (skew * y + cx), fy * y + cy
@@ -179,11 +177,9 @@ def project_gradient(mean: Reals, covariance: Reals, camera: Reals, moments: Rea
     fx, skew, fy, _, _ = camera[2]
     x_low, x_high, y_low, y_high = camera[3]
     x, y, _, inverse_z, u_row, v_row = _linearise(mean, camera)
-    along_u, along_v, shrink = (
-        symmetric_times(covariance, u_row),
-        symmetric_times(covariance, v_row),
-        inverse_z * inverse_z,
-    )
+    along_u = symmetric_times(covariance, u_row)
+    along_v = symmetric_times(covariance, v_row)
+    shrink = inverse_z * inverse_z
     xx, xy, yy = dot(u_row, along_u), dot(v_row, along_u), dot(v_row, along_v)
     a, b, c = _conic(shrink * xx + BLUR_PX2, shrink * xy, shrink * yy + BLUR_PX2)
     sx, sy, sxx, sxy, syy = moments

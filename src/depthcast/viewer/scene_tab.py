@@ -28,10 +28,8 @@ _ROOM_HEIGHT_M = 2.5
 class SceneTab:
     def __init__(self, exhibit: Exhibit, client: Any, wake: Callable[..., None]) -> None:
         self._exhibit, self._client = exhibit, client
-        self._surface_layer, self._map_layer = (
-            Layer(client, self._prepare_surface),
-            Layer(client, self._prepare_map),
-        )
+        self._surface_layer = Layer(client, self._prepare_surface)
+        self._map_layer = Layer(client, self._prepare_map)
         self._splat_view = SplatView(exhibit.stage, client, wake)
         self._splat: Splat | None = None
         self.mesh: Mesh | None = None  # the one that is drawn

@@ -221,9 +221,7 @@ def _paint(votes: np.ndarray, view: int, m: np.ndarray, source: np.ndarray, colo
                 zoom = 1 / max(m[2, 0] * x + m[2, 1] * y + m[2, 2] + m[2, 3] * inverse, 1e-3)
                 u = (m[0, 0] * x + m[0, 1] * y + m[0, 2] + m[0, 3] * inverse) * zoom
                 v = (m[1, 0] * x + m[1, 1] * y + m[1, 2] + m[1, 3] * inverse) * zoom
-                row, column = (
-                    int(min(max(v + 0.5, 0), source.shape[0] - 1)),
-                    int(min(max(u + 0.5, 0), source.shape[1] - 1)),
-                )
+                row = int(min(max(v + 0.5, 0), source.shape[0] - 1))
+                column = int(min(max(u + 0.5, 0), source.shape[1] - 1))
                 for channel in range(3):
                     color[y, x, channel] = source[row, column, channel]

@@ -57,11 +57,9 @@ def _merge(inverse: np.ndarray, base: np.ndarray, agreed: np.ndarray) -> tuple[n
                 for j in columns:
                     if abs(inverse[i, j] / inverse[row, column] - 1) < 2 * SAME_SURFACE:
                         weight = (1.0001 - abs(v - i)) * (1.0001 - abs(u - j))
-                        total, corrected, plain = (
-                            total + weight,
-                            corrected + weight * inverse[i, j],
-                            plain + weight * base[i, j],
-                        )
+                        total = total + weight
+                        corrected = corrected + weight * inverse[i, j]
+                        plain = plain + weight * base[i, j]
             measured[y, x] = abs(agreed[y, x] * total / plain - 1) < SAME_SURFACE
             depth_m[y, x] = plain / (corrected * agreed[y, x]) if measured[y, x] else total / corrected
             origins[y, x] = row * width + column

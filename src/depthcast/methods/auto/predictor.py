@@ -62,10 +62,8 @@ def predict(
         if folded or len(views) > VIEWS_A_QUERY:  # or the nearest frames of a video, which share their errors
             np.maximum(predicted, of_one_reading(np.exp(features["sigma"]) / 100), out=predicted)
         unknown = np.maximum(outputs[IN_HOLE], outputs[UNSEEN]).reshape(shape)
-        bars, base_m = (
-            ErrorBars.of(depth_m, predicted, unknown, sources.nearest_m, sources.farthest_m),
-            1 / features.at.base,
-        )
+        bars = ErrorBars.of(depth_m, predicted, unknown, sources.nearest_m, sources.farthest_m)
+        base_m = 1 / features.at.base
         color = _completed(color, working, depth_m, views)
     if working is not query:
         with timed(costs, "enlarge_s"):

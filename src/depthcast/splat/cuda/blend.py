@@ -151,10 +151,8 @@ def backwards(
             weights[entry, lane], v_log_alphas[entry, lane] = weight, v_log_alpha
         cuda.syncthreads()
         if lane < count:
-            left, top = (
-                float32(column * TILE_WIDTH) - batch[rec.U, lane],
-                float32(row * TILE_HEIGHT) - batch[rec.V, lane],
-            )
+            left = float32(column * TILE_WIDTH) - batch[rec.U, lane]
+            top = float32(row * TILE_HEIGHT) - batch[rec.V, lane]
             blended, fields = _sum_over_pixels(weights, v_log_alphas, by, left, top)
             if blended:
                 slot = slots[index] + spans[view, rec.FIRST_SLOT, index] + column - spans[view, rec.COLUMN, index]

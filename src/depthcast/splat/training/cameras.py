@@ -75,10 +75,8 @@ class PhotoFit:
         shared[:, :, 3] *= scale_m
         generators = np.concatenate([own, shared])
         flow = _flow(generators, rays * depth_m[:, None])
-        self._own, self._shared = (
-            _Descent(flow[: len(own)]),
-            sensors.setdefault(page.sensor, _Descent(flow[len(own) :])),
-        )
+        self._own = _Descent(flow[: len(own)])
+        self._shared = sensors.setdefault(page.sensor, _Descent(flow[len(own) :]))
         self._affine_flow = np.linalg.pinv(rays) @ flow
         turn = np.eye(4)
         turn[:3, :3] = page.camera.world_from_camera[:3, :3]

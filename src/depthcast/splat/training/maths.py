@@ -102,10 +102,8 @@ def ageing(age: Real) -> Real:
 @shared
 def adam_change(gradient: Real, first: Real, second: Real, step_size: Real) -> Reals:
     """The change and the new moments. Its memory is shorter than the published one, as a run has few steps."""
-    first, second = (
-        first + (ONE - _KEEP1) * (gradient - first),
-        second + (ONE - _KEEP2) * (gradient * gradient - second),
-    )
+    first = first + (ONE - _KEEP1) * (gradient - first)
+    second = second + (ONE - _KEEP2) * (gradient * gradient - second)
     return -step_size * first / (math.sqrt(second) + _EPS), first, second
 
 
