@@ -13,7 +13,8 @@ from depthcast.tracking.align import Match
 
 _ITERATIONS = 12
 _OUTLIER = 12.0  # the squared error, in standard deviations, at which an edge counts half
-_LOOSEST_CONSTRAINT = 0.02  # in scene depths and radians, as are the two below
+_ODD_ONE_OUT, _MOST_SLIDE_RAD = 2.5, 0.06  # a direction is loose if its σ is so many times an edge's usual one
+_SURE_CONSTRAINT, _LOOSEST_CONSTRAINT = 0.008, 0.02  # in scene depths and radians, as are the two below
 _LEAST_STEP_SIGMA, _LEAST_DRIFT_SIGMA = 0.002, 0.02
 
 
@@ -101,14 +102,20 @@ def with_odometry(edges: Sequence[Edge], stored: np.ndarray, scale_m: float) -> 
     sources, targets, measured, information = (np.array(column) for column in zip(*edges, strict=True))
     # A sensor's own distortion of depth gives a bare wall a little shape, which must not outvote the stored poses.
     strengths, directions = np.linalg.eigh(information * np.outer(units, units))
-    directions = directions * (strengths > _LOOSEST_CONSTRAINT**-2)[:, None]
+    least = np.clip(np.median(strengths, 1) / _ODD_ONE_OUT**2, _LOOSEST_CONSTRAINT**-2, _SURE_CONSTRAINT**-2)
+    errors = np.zeros((len(edges), 6))
+    have = np.minimum(sources, targets) >= first
+    errors[have] = (
+        twist_of(invert_pose(stored[targets[have]]) @ stored[sources[have]] @ invert_pose(measured[have])) / units
+    )
+    loose = directions * (strengths <= least[:, None])[:, None]
+    # A match that has turned far along such a direction is no longer right in the others.
+    turns_rad = np.linalg.norm((errors[:, None] @ loose @ loose.swapaxes(1, 2))[:, 0, 3:], axis=1)
+    directions = (directions - loose) * (turns_rad < _MOST_SLIDE_RAD)[:, None, None]
     information = directions * strengths[:, None] @ directions.swapaxes(1, 2) / np.outer(units, units)
     firm = [edge._replace(information=each) for edge, each in zip(edges, information, strict=True)]
-    telling = (np.minimum(sources, targets) >= first) & directions.any((1, 2))
-    gaps = np.zeros(1)
-    if telling.any():
-        errors = twist_of((invert_pose(stored[targets]) @ stored[sources] @ invert_pose(measured))[telling]) / units
-        gaps = np.linalg.norm(errors[:, None] @ directions[telling], axis=(1, 2))
+    telling = have & directions.any((1, 2))
+    gaps = np.linalg.norm(errors[:, None] @ directions, axis=(1, 2))[telling] if telling.any() else np.zeros(1)
     step_sigma, drift_sigma = max(np.median(gaps), _LEAST_STEP_SIGMA), max(3 * gaps.max(), _LEAST_DRIFT_SIGMA)
     steps, weights = invert_pose(stored[first:-1]) @ stored[first + 1 :], np.diag(1 / (step_sigma * units) ** 2)
     priors = [Edge(index + 1, index, step, weights) for index, step in enumerate(steps, first)]
