@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from depthcast.support.errors import LimitError
+from depthcast.support.limits import MAX_MAP_CELLS
 
-MAX_MAP_CELLS = 50_000_000
 _BORDER_M = 0.3
 
 

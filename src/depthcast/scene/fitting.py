@@ -24,7 +24,7 @@ from depthcast.support.limits import within_memory
 
 Device = Literal["cpu", "cuda"]
 _ONLY_OF_FIT = {"frames", "progress", "gaussians", "fusion", "fusion_arm"}
-STREAM_BUDGET_MB = 1024  # less than a fit's, since a robot shares its computer
+STREAM_BUDGET_MB = 768  # less than a fit's, since a robot shares its computer
 
 
 @within_memory("The fit")
@@ -95,7 +95,7 @@ def stream(scene: Scene | PathLike | None = None, *, poses: Poses | None = None,
         poses: "stored" takes each frame's pose as it is. "refined" takes it for odometry, which the images correct.
             "tracked" ignores it. Those two find their place in an earlier scene. By default, as that scene's,
             or else "stored".
-        settings: Those of `fit`, for an empty scene. `memory_budget_mb` is 1024.
+        settings: Those of `fit`, for an empty scene. `memory_budget_mb` is 768.
     """
     if poses not in (None, *get_args(Poses)):
         raise InputError(f"poses is {poses!r}. Choose one of {', '.join(get_args(Poses))}.")

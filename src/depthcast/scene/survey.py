@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from depthcast.tracking.tracker import Tracker
 
 Poses = Literal["stored", "refined", "tracked"]
-_MAP_SHARE = 0.25  # of the budget. The keyframes have what the map leaves
+_MAP_SHARE = 1 / 3  # of the budget. The keyframes have what the map leaves
 _NOISE_EVERY = 7  # frames, once a stream is under way. A prime, so that each camera of a rig has its turn
 _BODY_TRAIL = 64  # the frames that are mended when a body is found
 
