@@ -11,13 +11,14 @@ import numpy as np
 
 from depthcast.mapping.cubes import HALF_SPAN, corners_of, cube_of, key_of, keys_of
 from depthcast.support.compiling import inlined, lean_kernel
-from depthcast.support.vector import LANES, floor, gather, lane_bits, lane_numbers
+from depthcast.support.threads import parallel_map
+from depthcast.support.vector import LANES, floor, gather, get, lane_bits, lane_numbers
 
 PASSED, SURE = range(2)
 _LAYER, _FULL = LANES * LANES, 255
 ROWS = 2 * _LAYER
 RANGE_IN_CELLS = 256  # a frame clears no further
-_TILE_PX = 16
+_TILE_PX, _PASTE_PARTS = 16, 4
 _0, _HALF = np.float32(0), np.float32(0.5)
 _CORNERS = np.array(list(itertools.product((0.0, 1.0), repeat=3)))
 
@@ -87,7 +88,8 @@ class Air:
         slots = self._claimed(np.unique(keys_of(corners_m, LANES * self.cell_m)))
         to_other = np.linalg.inv(own_from_other)[:3] * np.r_[[self.cell_m] * 3, 1] / other.cell_m
         probes = 0.25 + _CORNERS / 2 if other.cell_m < self.cell_m else np.full((1, 3), 0.5)
-        _paste(self._keys, self._rows, slots, other._keys, other._rows, to_other, probes)
+        theirs = other._keys, other._rows, to_other, probes
+        parallel_map(lambda some: _paste(self._keys, self._rows, some, *theirs), np.array_split(slots, _PASTE_PARTS))
 
     def _in_cells(self, points_m: np.ndarray) -> np.ndarray:
         end_m = LANES * (HALF_SPAN - 2) * self.cell_m
@@ -217,22 +219,28 @@ def _paste(
 ) -> None:
     for slot in slots:
         i, j, k = cube_of(keys[slot])
-        for row in range(ROWS):
-            for place in range(LANES if rows[slot, row] != _FULL else 0):
-                for probe in range(len(probes)):
-                    a = LANES * i + place + probes[probe, 0]
-                    b = LANES * j + row % LANES + probes[probe, 1]
-                    c = LANES * k + row % _LAYER // LANES + probes[probe, 2]
-                    there, line, bit = _voxel(
-                        other_keys,
-                        m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3],
-                        m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3],
-                        m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3],
-                    )
-                    if not other_rows[there, row // _LAYER * _LAYER + line] & bit:
-                        break
-                else:
-                    rows[slot, row] |= 1 << place
+        last_key, there = 0, 0  # neighbouring voxels mostly lie in one block of the other's
+        for row in range(_LAYER):
+            if rows[slot, _LAYER + row] == _FULL:
+                continue
+            passed, sure = _FULL, _FULL
+            for probe in range(len(probes)):
+                a = LANES * i + probes[probe, 0]
+                b = LANES * j + row % LANES + probes[probe, 1]
+                c = LANES * k + row // LANES + probes[probe, 2]
+                u = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
+                v = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
+                w = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
+                for place in range(LANES):
+                    x, y, z = math.floor(u), math.floor(v), math.floor(w)
+                    u, v, w, key = u + m[0, 0], v + m[1, 0], w + m[2, 0], key_of(x >> 3, y >> 3, z >> 3)
+                    if key != last_key:
+                        last_key, there = key, _slot(other_keys, key)
+                    line = there * ROWS + (z & 7) * LANES + (y & 7)
+                    passed &= ~((~np.int64(get(other_rows, line)) >> (x & 7) & 1) << place)
+                    sure &= ~((~np.int64(get(other_rows, line + _LAYER)) >> (x & 7) & 1) << place)
+            rows[slot, row] |= passed
+            rows[slot, _LAYER + row] |= sure
 
 
 @inlined
