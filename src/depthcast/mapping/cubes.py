@@ -27,6 +27,11 @@ def keys_of(points_m: np.ndarray, side_m: float) -> np.ndarray:
     return keys
 
 
+def first_in_each(points_m: np.ndarray, side_m: float) -> np.ndarray:
+    """The index of the first point in each cube that holds any."""
+    return np.unique(keys_of(points_m, side_m), return_index=True)[1]
+
+
 def corners_of(keys: np.ndarray, side_m: float) -> np.ndarray:
     """(N, 3) lowest corners."""
     return np.stack(_unpacked(keys), -1) * side_m

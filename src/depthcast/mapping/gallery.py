@@ -19,7 +19,7 @@ class Gallery:
     def __init__(self) -> None:
         self._shown: dict[Keyframe, View] = {}  # each keyframe as it was last given out
         self._looks: list[np.ndarray] = []  # where the frames since then were taken
-        self._last_change, self._all_are_due = -1, False
+        self._last_change = -1
 
     def note_look(self, view: View) -> None:
         self._looks = [*self._looks[-_MOST_LOOKS:], centre(view.camera)]
@@ -27,10 +27,11 @@ class Gallery:
     def pictures(self, keyframes: Keyframes, world: Map, screen: Screen, noises: Noises) -> Pictures:
         if not keyframes.frames:
             return Pictures([], {}, [], {})
-        self._all_are_due = world.last_change != self._last_change or len(self._looks) > _MOST_LOOKS
-        self._last_change = world.last_change
         changes, reach_m = Changes(world), 2 * max(noise.reach_m for noise in noises.values())
+        if world.last_change != self._last_change or len(self._looks) > _MOST_LOOKS:
+            reach_m = math.inf
         self._shown, self._looks = {frame: self._view(frame, changes, reach_m) for frame in keyframes.frames}, []
+        self._last_change = world.last_change
         shown, last, disputed = dict(self._shown), keyframes.frames[-1], []
         # If the camera has hardly moved, its pose is not to blame, and something large may have come or gone.
         if screen.held and keyframes.nearest(screen.held[-1], 1)[1][0] < NEAR:
@@ -47,7 +48,7 @@ class Gallery:
     def _view(self, frame: Keyframe, changes: Changes, reach_m: float) -> View:
         """The same object as before if nothing has changed, since methods cache their work by it."""
         before, place_m = self._shown.get(frame), centre(frame.view.camera)
-        if before and not self._all_are_due and all(math.dist(at, place_m) > reach_m for at in self._looks):
+        if before and min((math.dist(at, place_m) for at in self._looks), default=math.inf) > reach_m:
             return before
         view = without(frame.view, changes.stale_in(frame))
         return before if before and (before is view or np.array_equal(before.depth_m, view.depth_m)) else view

@@ -17,7 +17,7 @@ from depthcast.geometry.camera import Camera, centre
 from depthcast.geometry.rigid import invert_pose, separation
 from depthcast.geometry.warp import landing
 from depthcast.mapping.air import SURE, Air
-from depthcast.mapping.cubes import keys_of
+from depthcast.mapping.cubes import first_in_each
 from depthcast.mapping.nearest import nearest_places
 from depthcast.mapping.readings import DEPTH, SIGMA, THROUGH, Readings, square
 from depthcast.mapping.surface import ARRIVED, FIELDS, HITS, MISSES, MOST_HITS, RADIUS, RANGE, VARIANCE, Surface, Z
@@ -192,16 +192,14 @@ class Map:
         eye_m = centre(camera) - self.origin_m
         rays = _rays(camera, u, v)
         points_m = eye_m + rays * depths_m[:, None]
-        arrived, picked = self.air.holds(points_m), np.unique(keys_of(points_m, self.cell_m), return_index=True)[1]
+        arrived, picked = self.air.holds(points_m), first_in_each(points_m, self.cell_m)
         rows = np.zeros((len(picked), FIELDS), np.float32)
         rows[:, : Z + 1], rows[:, VARIANCE], rows[:, RANGE] = points_m[picked], sigmas_m[picked] ** 2, depths_m[picked]
         rows[:, RADIUS] = np.maximum(self.cell_m, 0.8 * depths_m[picked] / camera.K[0, 0])
         rows[:, HITS], rows[:, ARRIVED] = 1, arrived[picked] * (number + 1)
         self.surface.insert(rows, submap, near)
         if arrived.any():
-            shading = np.flatnonzero(arrived)[
-                np.unique(keys_of(points_m[arrived], self.cell_m / 2), return_index=True)[1]
-            ]
+            shading = np.flatnonzero(arrived)[first_in_each(points_m[arrived], self.cell_m / 2)]
             ends_m = -np.minimum(SIGMAS * sigmas_m[shading], _SHADOW_CELLS * self.cell_m), _SHADOW_CELLS * self.cell_m
             along_m = depths_m[shading] + np.linspace(*ends_m, 2 * _SHADOW_CELLS)
             self._forget((eye_m + rays[shading] * along_m[..., None]).reshape(-1, 3))
@@ -219,7 +217,7 @@ class Map:
         v, u = np.nonzero((sample_m > readings.reach_m) & (sample_m < 2 * readings.reach_m))
         if len(v):
             points_m = eye_m + _rays(camera, _GUESS_STRIDE_PX * u, _GUESS_STRIDE_PX * v) * sample_m[v, u, None]
-            picked = np.unique(keys_of(points_m, guesses.cell_m), return_index=True)[1]
+            picked = first_in_each(points_m, guesses.cell_m)
             picked = picked[nearest_places(guesses, points_m[picked], guesses.cell_m) < 0]
             rows = np.zeros((len(picked), FIELDS), np.float32)
             rows[:, : Z + 1] = points_m[picked]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from depthcast.geometry.warp import span
-from depthcast.mapping.cubes import keys_of, ranks_in_runs
+from depthcast.mapping.cubes import first_in_each, keys_of, ranks_in_runs
 from depthcast.mapping.readings import CLEAR, DEPTH, SCATTER, SIGMA, THROUGH
 from depthcast.sensing.sight import SIGMAS, sight_masks
 from depthcast.support.compiling import inlined, lean_kernel
@@ -115,7 +115,7 @@ class Surface:
         coarse, places = Surface(cell_m), self.places()
         places = places[self.field(VARIANCE, places).argsort(kind="stable")]
         rows = self.rows(places)
-        best = np.unique(keys_of(rows[:, : Z + 1], cell_m), return_index=True)[1]
+        best = first_in_each(rows[:, : Z + 1], cell_m)
         rows, submaps = rows[best], self.submaps[places[best] // SLOTS]
         rows[:, RADIUS] = np.maximum(rows[:, RADIUS], 1.2 * cell_m)
         for submap in np.unique(submaps):

@@ -14,7 +14,14 @@ from depthcast.mapping.keyframes import Keyframe, Keyframes
 from depthcast.mapping.map import Map
 from depthcast.mapping.screening import Screen
 from depthcast.mapping.surface import FIELDS, SLOTS, Surface
-from depthcast.scene.stored_views import StoredView, packed_image, read_views, stored_views, unpacked_image
+from depthcast.scene.stored_views import (
+    StoredView,
+    packed_image,
+    plain_camera,
+    read_views,
+    stored_views,
+    unpacked_image,
+)
 from depthcast.scene.survey import Poses, Survey
 from depthcast.sensing.fitting import Gaps
 from depthcast.sensing.noise import Noise
@@ -76,7 +83,7 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
     sensors = []
     for index, (name, noise) in enumerate(survey.sensors.noises.items()):
         body = survey.bodies.get(name)
-        camera = body and {key: np.asarray(value).tolist() for key, value in vars(body.camera).items()}
+        camera = body and plain_camera(body.camera)
         sensors.append({"name": name, "noise": vars(noise), "body_camera": camera})
         arrays |= {f"survey/sensors/{index}/{key}": getattr(survey.sensors.gaps[name], key) for key in _GAPS}
         arrays[f"survey/sensors/{index}/body"] = body and body.planes
@@ -90,17 +97,16 @@ def survey_members(survey: Survey, with_keyframes: bool) -> Members:
         "names": survey.names,
         "rejected": screen.rejected,
         "is_coarse": survey.remarks.is_coarse,
-    }
-    own |= {
         "sensors": sensors,
         "origin_m": world.origin_m.tolist(),
         "cell_m": world.cell_m,
         "last_change": world.last_change,
+        "kept": kept,
+        "previous": previous,
+        "held": screen.held,
         "views": views,
     }
-    record = _Record.model_validate(
-        own | {"kept": kept, "previous": previous, "held": screen.held}, from_attributes=True
-    )
+    record = _Record.model_validate(own, from_attributes=True)
     return {_RECORD: record.model_dump_json().encode(), **members, **arrays}
 
 

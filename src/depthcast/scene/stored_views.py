@@ -45,9 +45,9 @@ def stored_views(folder: str, views: Sequence[View]) -> tuple[list[StoredView], 
         return {f"{folder}/{index}/{name}": member for name, member in members.items()}
 
     records = [
-        _plain(view.camera)
+        plain_camera(view.camera)
         | {"name": view.name and str(view.name), "timestamp": view.timestamp, "sensor": view.sensor, "up": view.up}
-        | {"photo": view.photo and _plain(view.photo.camera)}
+        | {"photo": view.photo and plain_camera(view.photo.camera)}
         for view in views
     ]
     members = {name: each for some in parallel_map(members_of, range(len(views))) for name, each in some.items()}
@@ -58,7 +58,7 @@ def read_views(archive: Archive, folder: str, records: Sequence[StoredView]) -> 
     return [_read_view(archive, f"{folder}/{index}", record) for index, record in enumerate(records)]
 
 
-def _plain(camera: Camera) -> dict[str, Any]:
+def plain_camera(camera: Camera) -> dict[str, Any]:
     return {name: np.asarray(value).tolist() for name, value in vars(camera).items()}
 
 

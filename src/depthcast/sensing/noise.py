@@ -48,11 +48,6 @@ class Noise:
         """For `sights`: how far apart two readings of one surface may lie, taken from these two ranges."""
         return SIGMAS * np.hypot(self.sigma_m(depth_m, slope), self.sigma_m(other_m, slope))
 
-    @property
-    def typical_share(self) -> float:
-        """σ as a share of depth, at the usual range and at 45°."""
-        return float(self.sigma_m(self.typical_m, 1.0)) / self.typical_m
-
     def __post_init__(self) -> None:
         if not all(0 <= value < math.inf for value in vars(self).values()) or not self.typical_m:
             raise ValueError("a noise model's numbers are finite, and not negative")
